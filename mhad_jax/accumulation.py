@@ -1,0 +1,95 @@
+"""What every accumulator is made of: exact running totals, and merging across axes and hosts."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from mhad_jax import distributed
+from mhad_jax.errors import InputError
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Total:
+    """A sum held as two floats, the second being the rounding error of the first.
+
+    In float32 that is 48 bits: counts stay exact up to 2.8e14 and small terms never vanish.
+    """
+
+    high: Array
+    low: Array
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...] = ()) -> "Total":
+        return cls(jnp.zeros(shape), jnp.zeros(shape))
+
+    def add(self, value: Array) -> "Total":
+        high = value.astype(self.high.dtype)
+        return self.merge(Total(high, (value - high.astype(value.dtype)).astype(high.dtype)))
+
+    def merge(self, other: "Total") -> "Total":
+        high, error = _two_sum(self.high, other.high)
+        return Total(*_two_sum(high, error + (self.low + other.low)))
+
+    @property
+    def value(self) -> Array:
+        return self.high + self.low
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    total = a + b
+    part_of_b = total - a
+    return total, (a - (total - part_of_b)) + (b - part_of_b)
+
+
+class Accumulator:
+    """A fixed-shape pytree with `empty`, `update`, `merge` and `compute`. Methods return new states."""
+
+    def merge(self, other: Self) -> Self:
+        """The state that has seen the data of both."""
+        self._check_mergeable(other)
+        return jax.tree.map(Total.merge, self, other, is_leaf=lambda node: isinstance(node, Total))
+
+    def merge_stacked(self) -> Self:
+        """Merges states stacked on a leading axis, as `vmap` returns them."""
+        first = jax.tree.map(lambda leaf: leaf[0], self)
+        rest = jax.tree.map(lambda leaf: leaf[1:], self)
+        return lax.scan(lambda merged, state: (merged.merge(state), None), first, rest)[0]
+
+    def merge_across(self, axis_name: str | tuple[str, ...]) -> Self:
+        """Inside `shard_map`, gives every shard the merged state of all shards on the axis."""
+
+        def stack(leaf: Array) -> Array:
+            # Unlike all_gather, psum tells shard_map that every shard holds the same result.
+            slots = jnp.zeros_like(leaf, shape=(lax.axis_size(axis_name), *leaf.shape))
+            return lax.psum(slots.at[lax.axis_index(axis_name)].set(leaf), axis_name)
+
+        return jax.tree.map(stack, self).merge_stacked()
+
+    def merge_across_processes(self) -> Self:
+        """Outside `jit`, gives every process of a `jax.distributed` job the merge of all their states."""
+        return jax.tree.map(lambda leaf: jnp.asarray(distributed.stack(leaf)), self).merge_stacked()
+
+    def _check_mergeable(self, other: Self) -> None:
+        def form(state: Any) -> Any:
+            return jax.tree.structure(state), [leaf.shape for leaf in jax.tree.leaves(state)]
+
+        if form(self) != form(other):
+            raise InputError("accumulators merge only when `empty` made them with the same settings")
+
+
+def static_field() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+def padding_mask(mask: ArrayLike | None, shape: tuple[int, ...], name: str = "mask") -> Array:
+    """True for real entries; with no mask, all are."""
+    if mask is None:
+        return jnp.ones(shape, bool)
+    if jnp.shape(mask) != shape:
+        raise InputError(f"{name} has shape {jnp.shape(mask)}, but the batch needs {shape}")
+    return jnp.asarray(mask, bool)

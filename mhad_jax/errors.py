@@ -1,0 +1,28 @@
+"""The one exception that bad input raises, and help with wording it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Input that cannot be scored. The command prints the same text and exits with status 2."""
+
+
+def first_few(items: Iterable[object], limit: int = 5) -> str:
+    """Lists the first `limit` items and counts the rest."""
+    listed = list(items)
+    text = ", ".join(str(item)[:80] for item in listed[:limit])
+    return text if len(listed) <= limit else f"{text} and {len(listed) - limit} more"
+
+
+@contextmanager
+def blame(source: object, *causes: type[BaseException], problem: str = "") -> Iterator[None]:
+    """Turns `causes`, as raised by a file reader, into an `InputError` that names `source`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, *causes) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{source}: {error.strerror}") from error
+        raise InputError(f"{source}: {problem} ({error})" if problem else f"{source}: {error}") from error

@@ -1,0 +1,33 @@
+"""Accumulators as Flax NNX metrics. This is the only scoring module that imports Flax."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from mhad_jax.accumulation import Accumulator
+
+
+class AccumulatorMetric(nnx.Metric):
+    """Wraps an empty accumulator for `nnx.MultiMetric`, which hands every metric the same keywords.
+
+    Each of `argnames` passes a keyword of `MultiMetric.update` on to the accumulator's `update`, as
+    in `mask="frame_mask"`. Names in `same_names` are passed on as they are.
+    """
+
+    def __init__(self, empty: Accumulator, *same_names: str, **argnames: str) -> None:
+        self.argnames = tuple({**{name: name for name in same_names}, **argnames}.items())
+        self.state = nnx.metrics.MetricState(empty)
+        self.empty = nnx.metrics.MetricState(jax.tree.map(jnp.copy, empty))
+
+    def reset(self) -> None:
+        self.state.set_value(jax.tree.map(jnp.copy, self.empty.get_value()))
+
+    def update(self, **values: Any) -> None:
+        if missing := [given for _, given in self.argnames if given not in values]:
+            raise TypeError(f"update needs the keyword arguments {missing}")
+        self.state.set_value(self.state.get_value().update(**{own: values[given] for own, given in self.argnames}))
+
+    def compute(self) -> dict[str, jax.Array]:
+        return self.state.get_value().compute()

@@ -1,0 +1,189 @@
+"""Feeding host arrays to jitted kernels in a few fixed shapes, on all local devices.
+
+Fixed shapes keep compilation rare and memory bounded. Wherever it can, a tile is a view of
+the caller's array: on CPU, JAX shares memory that is C-contiguous and 64-byte aligned, and a
+copy would cost more than the kernel.
+"""
+
+import dataclasses
+import functools
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mhad_jax import distributed
+
+_ALIGNMENT = 64
+_TILES_IN_FLIGHT = 3
+_sizes_in_use: dict[Hashable, set[int]] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """The devices that a job runs on, and whether other processes take a share of it."""
+
+    devices: tuple[Any, ...]
+    across_processes: bool = False
+
+    @classmethod
+    def local(cls, *, float64: bool = False, across_processes: bool = False) -> "Placement":
+        devices = jax.local_devices()
+        if float64 and devices[0].platform == "tpu":
+            devices = jax.local_devices(backend="cpu")
+        return cls(tuple(devices), across_processes and jax.process_count() > 1)
+
+    @functools.cached_property
+    def split(self) -> NamedSharding:
+        return NamedSharding(Mesh(np.array(self.devices), ("batch",)), PartitionSpec("batch"))
+
+    @functools.cached_property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.split.mesh, PartitionSpec())
+
+    @property
+    def device_count(self) -> int:
+        return len(self.devices) * (jax.process_count() if self.across_processes else 1)
+
+    def share(self, count: int) -> slice:
+        return distributed.share(count) if self.across_processes else slice(0, count)
+
+    def concatenate(self, rows: np.ndarray) -> np.ndarray:
+        return distributed.concatenate(rows) if self.across_processes else rows
+
+
+def on_host() -> AbstractContextManager[Any]:
+    """Runs short, sequential kernels on the CPU, where a step costs nanoseconds and not a launch."""
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    return jax.default_device("cpu") if not platforms or "cpu" in platforms else nullcontext()
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """The rows of `array`, or of `array[index]`, times `scale`, as `dtype`. Read a tile at a time."""
+
+    array: np.ndarray
+    index: np.ndarray | None = None
+    dtype: np.dtype | None = None
+    scale: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.array if self.index is None else self.index)
+
+    @property
+    def tile_dtype(self) -> np.dtype:
+        return (self.dtype or self.array.dtype).newbyteorder("=")
+
+    def is_shared_from(self, start: int) -> bool:
+        as_stored = self.index is None and self.scale == 1 and self.tile_dtype == self.array.dtype
+        if not (as_stored and self.array.flags.c_contiguous):
+            return False
+        return (self.array.ctypes.data + start * self.array.strides[0]) % _ALIGNMENT == 0
+
+    def tile(self, start: int, count: int, size: int) -> np.ndarray:
+        """`count` rows from `start`, padded with zeros to `size` rows."""
+        if count == size and self.is_shared_from(start):
+            return self.array[start : start + size]
+        tile = aligned_empty((size, *self.array.shape[1:]), self.tile_dtype)
+        if self.index is None:
+            tile[:count] = self.array[start : start + count]
+        else:  # Any mode but "raise" writes straight into `out`.
+            self.array.take(self.index[start : start + count], axis=0, out=tile[:count], mode="clip")
+        tile[count:] = 0
+        if self.scale != 1:
+            tile *= self.scale
+        return tile
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    return memory[offset : offset + size].view(dtype).reshape(shape)
+
+
+def padded(array: np.ndarray, size: int) -> np.ndarray:
+    return Rows(array).tile(0, len(array), size)
+
+
+def padded_size(purpose: Hashable, count: int, *, smallest: int = 256, largest: float = math.inf) -> int:
+    """A size that holds `count` rows, or `largest`; for preference one already compiled for `purpose`.
+
+    A new size leaves a third to spare, so a similar count never falls past a boundary and recompiles.
+    """
+    wanted = max(smallest, count * 4 // 3)
+    step = 2 ** (wanted.bit_length() - 2)
+    fresh = int(min(largest, -(-wanted // step) * step))
+    known = _sizes_in_use.setdefault(purpose, set())
+    size = min((size for size in known if min(count, largest) <= size <= 2 * fresh), default=fresh)
+    known.add(size)
+    return size
+
+
+def run_tiles(
+    kernel: Callable[..., Any],
+    sources: Sequence[Rows],
+    sizes: Sequence[int],
+    placement: Placement,
+    *,
+    block: int | None = None,
+) -> Iterator[tuple[int, Any]]:
+    """Yields, in order, the number of real rows in each tile of this process's share and its output.
+
+    `sizes` are the tile lengths that may be used, largest first. With `block`, tiles have shape
+    (blocks, block, ...). Later tiles are read and sent while earlier ones compute.
+    """
+    pending: deque[tuple[int, Any]] = deque()
+    for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes):
+        tiles = [source.tile(start, count, size) for source in sources]
+        if block:
+            tiles = [tile.reshape(size // block, block, *tile.shape[1:]) for tile in tiles]
+        pending.append((count, kernel(*jax.device_put(tiles, placement.split))))
+        if len(pending) == _TILES_IN_FLIGHT:
+            yield _fetch(*pending.popleft())
+    while pending:
+        yield _fetch(*pending.popleft())
+
+
+def map_rows(
+    kernel: Callable[..., Any], sources: Sequence[Rows], placement: Placement, *shared: Any, largest: int
+) -> Any:
+    """`kernel(*rows, *shared)` over all rows, for a kernel whose outputs have one row for each."""
+    share, devices = placement.share(len(sources[0])), len(placement.devices)
+    per_device = padded_size(kernel, -(-(share.stop - share.start) // devices), largest=largest)
+    outputs = [
+        jax.tree.map(lambda leaf, count=count: leaf[:count], output)
+        for count, output in run_tiles(
+            lambda *tiles: kernel(*tiles, *shared), sources, [per_device * devices], placement
+        )
+    ]
+    return jax.tree.map(lambda *parts: placement.concatenate(np.concatenate(parts)), *outputs)
+
+
+def _fetch(count: int, output: Any) -> tuple[int, Any]:
+    return count, jax.tree.map(np.asarray, output)
+
+
+def _plan(sources: Sequence[Rows], rows: slice, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """Start, real rows and size of each tile. There is always one, so that outputs have a shape."""
+    start, smallest = rows.start, sizes[-1]
+    if rows.stop - start > 2 * smallest:
+        # NumPy aligns to 16 bytes, so skipping a few rows usually reaches a 64-byte boundary.
+        skips = range(min(16, smallest + 1))
+        skip = max(skips, key=lambda skip: sum(source.is_shared_from(start + skip) for source in sources))
+        if skip:
+            yield start, skip, smallest
+            start += skip
+    if not all(source.is_shared_from(start) for source in sources):
+        sizes = sizes[-2:]  # Copies are quickest, and memory smallest, when tiles stay in cache.
+    for size in sizes:
+        while rows.stop - start >= (size if size == smallest else 2 * size):
+            yield start, size, size
+            start += size
+    if start < rows.stop or start == rows.start:
+        yield start, rows.stop - start, smallest
