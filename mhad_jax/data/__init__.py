@@ -1,0 +1,1 @@
+"""Readers for data sets and array files, and synthetic samples."""

@@ -1,0 +1,83 @@
+"""Numeric arrays from files and from other frameworks. Nothing is ever unpickled."""
+
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from mhad_jax import limits
+from mhad_jax.errors import InputError, blame, first_few
+from mhad_jax.files import PathLike
+
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_NPY_ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError, OverflowError, MemoryError)
+_NPY_PROBLEM = "not a whole NumPy file of numbers; pickles and object arrays are never loaded"
+
+
+def to_numpy(values: Any, name: object) -> np.ndarray:
+    """A NumPy view of real numbers held by NumPy, JAX, PyTorch or nested lists."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if str(values.dtype) == "torch.bfloat16" else values
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError(f"{name}: has masked entries, which would be scored as numbers; fill or remove them")
+    with blame(name, ValueError, TypeError, problem="not a rectangular array of numbers"):
+        array = np.asarray(values)
+    if array.dtype == np.dtype("V2"):  # How NumPy stores bfloat16, which it does not know.
+        array = array.view(jnp.bfloat16)
+    if not (array.dtype.kind in "iuf" or array.dtype == jnp.bfloat16):
+        raise InputError(f"{name}: holds {array.dtype}, not real numbers")
+    return array
+
+
+def read_array(path: PathLike, role: str) -> np.ndarray:
+    """The array in a .npy (mapped, not read), .npz or .mat file; of several, the one named `role`."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".npy":
+        with blame(path, *_NPY_ERRORS, problem=_NPY_PROBLEM):
+            return to_numpy(np.lib.format.open_memmap(path, mode="r"), path)
+    if suffix == ".npz":
+        return to_numpy(*read_npz(path, role).values(), path)
+    if suffix == ".mat":
+        with blame(path), Path(path).open("rb") as file:
+            return read_mat(file, path, role)
+    raise InputError(f"{path}: arrays are read from .npy, .npz and .mat files only; pickles are never loaded")
+
+
+def read_npz(path: PathLike, role: str | None = None) -> dict[str, np.ndarray]:
+    """Every array in the archive, or only the one that plays `role`."""
+    with blame(path, *_NPY_ERRORS, problem=_NPY_PROBLEM), zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        names = list(members) if role is None else [_choose(members, role, path)]
+        _check_unpacked_size(sum(members[name].file_size for name in names), path)
+        return {name: np.lib.format.read_array(archive.open(members[name])) for name in names}
+
+
+def read_mat(file: IO[bytes], source: object, role: str) -> np.ndarray:
+    import scipy.io
+
+    # SciPy raises a dozen unrelated types on a damaged file.
+    with blame(source, Exception, problem="not a readable MATLAB file; save it with -v7"):
+        shapes = {name: shape for name, shape, _ in scipy.io.whosmat(file)}
+        name = _choose(shapes, role, source)
+        _check_unpacked_size(8 * math.prod(shapes[name]), source)
+        return to_numpy(scipy.io.loadmat(file, variable_names=[name])[name], source)
+
+
+def _choose(names: Iterable[str], role: str, source: object) -> str:
+    listed = list(names)
+    if role not in listed and len(listed) != 1:
+        raise InputError(f"{source}: needs one array, or one named {role!r}; it has {first_few(listed) or 'none'}")
+    return role if role in listed else listed[0]
+
+
+def _check_unpacked_size(size: int, source: object) -> None:
+    if size > limits.DECOMPRESSED_BYTES:
+        limit = limits.in_words(limits.DECOMPRESSED_BYTES)
+        raise InputError(f"{source}: unpacks to more than the limit of {limit}; save it as .npy, which has none")

@@ -1,0 +1,27 @@
+"""Typed TOML files."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from mhad_jax import limits
+from mhad_jax.errors import InputError, blame
+from mhad_jax.files import PathLike
+
+Typed = TypeVar("Typed")
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    with blame(path, ValueError, RecursionError, problem="not valid TOML in UTF-8"), Path(path).open("rb") as file:
+        content = file.read(limits.TOML_BYTES + 1)
+        if len(content) > limits.TOML_BYTES:
+            raise InputError(f"{path}: larger than the limit of {limits.in_words(limits.TOML_BYTES)} for TOML")
+        return tomllib.loads(content.decode("utf-8-sig"))
+
+
+def convert(table: Any, kind: type[Typed], source: object) -> Typed:
+    """`table` as a `kind`; a wrong type, a value out of range or an unknown key is an error."""
+    with blame(source, msgspec.ValidationError):
+        return msgspec.convert(table, kind)

@@ -1,0 +1,73 @@
+"""Motion metrics as a running state for use inside `jit`."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Real, Shaped
+
+from mhad_jax.accumulation import Accumulator, Total, padding_mask, static_field
+from mhad_jax.errors import InputError
+from mhad_jax.motion.baselines import zero_velocity
+from mhad_jax.motion.metrics import check_metrics, summed_error
+from mhad_jax.numerics import ratio
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class MotionAccumulator(Accumulator):
+    """Per-frame error totals, in the arrays' own unit, for a model and for zero velocity."""
+
+    errors: dict[str, Total]
+    joints: Total
+    windows: Total
+    metrics: tuple[str, ...] = static_field()
+
+    @classmethod
+    def empty(cls, frames: int = 15, metrics: Iterable[str] = ("mse", "mpjpe")) -> "MotionAccumulator":
+        chosen = check_metrics(metrics)
+        errors = {name: Total.zeros((frames,)) for name in (*chosen, "zero_velocity_mse")}
+        return cls(errors, Total.zeros((frames,)), Total.zeros(), chosen)
+
+    def update(
+        self,
+        predictions: Real[ArrayLike, "N T K D"],
+        targets: Real[ArrayLike, "N T K D"],
+        *,
+        observed: Real[ArrayLike, "N S K D"] | None = None,
+        mask: Shaped[ArrayLike, " N"] | None = None,
+        joint_mask: Shaped[ArrayLike, "..."] | None = None,
+    ) -> "MotionAccumulator":
+        """Adds the sequences where `mask` is true. Without `observed`, zero velocity becomes NaN."""
+        shape, frames = jnp.shape(targets), self.joints.high.shape[-1]
+        if len(shape) != 4 or shape[1] != frames:
+            raise InputError(f"targets need shape (batch, {frames}, joints, coordinates); got {shape}")
+        real = padding_mask(mask, shape[:1])
+
+        def over_real(per_frame: Array) -> Array:
+            return jnp.where(real[:, None], per_frame, 0).sum(0)
+
+        def frame_sums(metric: str, predicted: ArrayLike) -> Array:
+            return over_real(summed_error(metric, predicted, targets, joint_mask, (-1,)))
+
+        sums = {metric: frame_sums(metric, predictions) for metric in self.metrics}
+        if observed is None:
+            sums["zero_velocity_mse"] = over_real(jnp.full(shape[:2], jnp.nan))
+        else:
+            sums["zero_velocity_mse"] = frame_sums("mse", zero_velocity(observed, frames))
+        kept = jnp.broadcast_to(jnp.asarray(True if joint_mask is None else joint_mask, bool), shape[:3])
+        return dataclasses.replace(
+            self,
+            errors={name: total.add(sums[name]) for name, total in self.errors.items()},
+            joints=self.joints.add(over_real(kept.sum(-1))),
+            windows=self.windows.add(real.sum()),
+        )
+
+    def compute(self) -> dict[str, Array]:
+        """Each metric, its value at each frame as `<metric>_at_frame`, and `windows`. NaN if empty."""
+        values = {"windows": self.windows.value}
+        for name, total in self.errors.items():
+            values[name] = ratio(total.value.sum(-1), self.joints.value.sum(-1))
+            values[f"{name}_at_frame"] = ratio(total.value, self.joints.value)
+        return values

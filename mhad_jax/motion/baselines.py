@@ -1,0 +1,32 @@
+"""Predictions that need no model. `frames` defaults to the number observed."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Real
+
+from mhad_jax.errors import InputError
+from mhad_jax.numerics import as_floats
+
+
+def zero_velocity(observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None) -> Float[Array, "*batch T K D"]:
+    """Repeats the last observed frame."""
+    past, shape = _past_and_future_shape(observed, frames, needed=1)
+    return jnp.broadcast_to(past[..., -1:, :, :], shape)
+
+
+def constant_velocity(
+    observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None
+) -> Float[Array, "*batch T K D"]:
+    """Repeats the step between the last two observed frames."""
+    past, shape = _past_and_future_shape(observed, frames, needed=2)
+    last, before = past[..., -1:, :, :], past[..., -2:-1, :, :]
+    steps = jnp.broadcast_to(jnp.arange(1, shape[-3] + 1, dtype=past.dtype)[:, None, None], shape)
+    return last + steps * (last - before)
+
+
+def _past_and_future_shape(observed: ArrayLike, frames: int | None, needed: int) -> tuple[Array, tuple[int, ...]]:
+    (past,) = as_floats(observed)
+    if past.ndim < 3 or past.shape[-3] < needed:
+        raise InputError(
+            f"observed needs shape (..., frames, joints, coordinates) with at least {needed} frames; got {past.shape}"
+        )
+    return past, (*past.shape[:-3], past.shape[-3] if frames is None else frames, *past.shape[-2:])

@@ -1,0 +1,138 @@
+"""Least-squares similarity alignment of one skeleton to another.
+
+A library SVD of many 3 x 3 matrices runs them one at a time. Here matrices have their two
+axes first and the batch behind, so that every step is elementwise over the batch.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Real, Shaped
+
+from mhad_jax.numerics import as_floats, reduce_together
+
+Matrices = Float[Array, "D D *batch"]
+
+
+def align(
+    poses: Real[ArrayLike, "*batch K D"],
+    targets: Real[ArrayLike, "*batch K D"],
+    joint_mask: Shaped[ArrayLike, "..."] | None = None,
+) -> Float[Array, "*batch K D"]:
+    """Rotates, scales and moves each pose onto its target, fitting the joints in `joint_mask`.
+
+    Masked joints come back at the target's centre.
+    """
+    moving, fixed = as_floats(poses, targets)
+    size = fixed.shape[-1]
+    kept = jnp.broadcast_to(jnp.asarray(True if joint_mask is None else joint_mask, bool), fixed.shape[:-1])
+    count = jnp.maximum(kept.sum(-1), 1).astype(fixed.dtype)
+
+    columns = [jnp.where(kept, points[..., axis], 0) for points in (moving, fixed) for axis in range(size)]
+    centres = [(total / count)[..., None] for total in _sums(columns)]
+    centred = [jnp.where(kept, column - centre, 0) for column, centre in zip(columns, centres, strict=True)]
+    source, goal = centred[:size], centred[size:]
+    spread, *products = _sums([sum(x * x for x in source), *(y * x for y in goal for x in source)])
+
+    covariance = jnp.stack(products).reshape(size, size, *count.shape)
+    rotation = best_rotation(covariance)
+    scale = jnp.maximum(_dot(*(m.reshape(-1, *count.shape) for m in (rotation, covariance))), 0)
+    transform = jnp.moveaxis(rotation * (scale / jnp.where(spread == 0, 1, spread))[None, None], 0, -1)
+    moved = sum(x[..., None] * transform[axis][..., None, :] for axis, x in enumerate(source))
+    return moved + jnp.stack(centres[size:], -1)
+
+
+@jax.custom_jvp
+def _sums(arrays: list[Array]) -> list[Array]:
+    return reduce_together(arrays, [0] * len(arrays), [jnp.add] * len(arrays))
+
+
+@_sums.defjvp
+def _sums_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[list[Array], list[Array]]:
+    return _sums(*primals), [tangent.sum(-1) for tangent in tangents[0]]
+
+
+@jax.custom_jvp
+def best_rotation(covariance: Matrices) -> Matrices:
+    """The proper rotation R that maximises sum(R * covariance)."""
+    largest = functools.reduce(jnp.maximum, [jnp.abs(entry) for row in covariance for entry in row])
+    scaled = covariance / jnp.where(largest == 0, 1, largest)[None, None]
+    if len(covariance) == 2:
+        angle = jnp.arctan2(scaled[1, 0] - scaled[0, 1], scaled[0, 0] + scaled[1, 1])
+        return jnp.array([[jnp.cos(angle), -jnp.sin(angle)], [jnp.sin(angle), jnp.cos(angle)]])
+    if len(covariance) == 3:
+        return _rotation_in_space(scaled)
+    left, _, right = jnp.linalg.svd(jnp.moveaxis(scaled, (0, 1), (-2, -1)))
+    handedness = jnp.sign(jnp.linalg.det(left) * jnp.linalg.det(right))
+    rotation = jnp.matmul(left.at[..., -1].multiply(handedness[..., None]), right, precision="highest")
+    return jnp.moveaxis(rotation, (-2, -1), (0, 1))
+
+
+@best_rotation.defjvp
+def _best_rotation_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Differentiates the optimality condition, that R^T M is symmetric.
+
+    An SVD's own derivative is infinite wherever two singular values are equal.
+    """
+    product = functools.partial(jnp.matmul, precision="highest")
+    result = best_rotation(*primals)
+    rotation, matrix, change = (jnp.moveaxis(m, (0, 1), (-2, -1)) for m in (result, *primals, *tangents))
+    values, basis = jnp.linalg.eigh(product(rotation.mT, matrix))
+    in_basis = product(product(product(rotation, basis).mT, change), basis)
+    stiffness = values[..., :, None] + values[..., None, :]
+    free = stiffness <= 8 * jnp.finfo(values.dtype).eps * values[..., -1:, None]
+    spin = jnp.where(free, 0, (in_basis - in_basis.mT) / jnp.where(free, 1, stiffness))
+    turned = product(product(product(rotation, basis), spin), basis.mT)
+    return result, jnp.moveaxis(turned, (-2, -1), (0, 1))
+
+
+def _rotation_in_space(matrix: Array) -> Array:
+    """One-sided Jacobi SVD. A column holds M v in its first three entries and v in its last three."""
+    identity = jnp.eye(3, dtype=matrix.dtype).reshape(3, 3, *[1] * (matrix.ndim - 2))
+    stacked = jnp.concatenate([matrix, jnp.broadcast_to(identity, matrix.shape)])
+    sweeps = 5 if matrix.dtype == jnp.float32 else 7
+    first, second, third = lax.fori_loop(0, 3 * sweeps, _orthogonalise, tuple(stacked[:, i] for i in range(3)))
+    first, second = _longer_first(first, second)
+    first, third = _longer_first(first, third)
+    second, _ = _longer_first(second, third)
+
+    # Taking both third axes as cross products rules out a reflection. Where a skeleton is a
+    # point or a line, the missing axes do not affect any distance, so any will do.
+    along = _unit(first[:3], fallback=identity[0])
+    helper = jnp.where((jnp.abs(along[0]) < 0.5)[None], identity[0], identity[1])
+    normal = _unit(_cross(along, second[:3]), fallback=_cross(along, helper))
+    axes = [(along, first[3:]), (_cross(normal, along), second[3:]), (normal, _cross(first[3:], second[3:]))]
+    return functools.reduce(jnp.add, [image[:, None] * source[None] for image, source in axes])
+
+
+def _orthogonalise(_: Array, columns: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Turns the first two columns until they are orthogonal, and brings up the next pair."""
+    a, b, waiting = columns
+    overlap = 2 * _dot(a[:3], b[:3])
+    gap = _dot(b[:3], b[:3]) - _dot(a[:3], a[:3])
+    reach = jnp.abs(gap) + jnp.sqrt(gap * gap + overlap * overlap)
+    tangent = jnp.where(gap < 0, -overlap, overlap) / jnp.where(reach == 0, 1, reach)
+    cosine = 1 / jnp.sqrt(1 + tangent * tangent)[None]
+    sine = cosine * tangent[None]
+    return sine * a + cosine * b, waiting, cosine * a - sine * b
+
+
+def _longer_first(a: Array, b: Array) -> tuple[Array, Array]:
+    swap = (_dot(a[:3], a[:3]) < _dot(b[:3], b[:3]))[None]
+    return jnp.where(swap, b, a), jnp.where(swap, a, b)
+
+
+def _unit(vector: Array, fallback: Array) -> Array:
+    vanishes = _dot(vector, vector) <= jnp.finfo(vector.dtype).eps ** 2
+    chosen = jnp.where(vanishes[None], fallback, vector)
+    return chosen / jnp.sqrt(_dot(chosen, chosen))[None]
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return functools.reduce(jnp.add, [x * y for x, y in zip(a, b, strict=True)])
+
+
+def _cross(a: Array, b: Array) -> Array:
+    return jnp.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)])
