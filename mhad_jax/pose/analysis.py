@@ -1,0 +1,154 @@
+"""Who a model fails and how, from the matches that `evaluate` made."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from mhad_jax.errors import InputError
+from mhad_jax.pose import consistency, limb_scores, subgroups
+from mhad_jax.pose.localisation import KINDS, Placings, place_keypoints
+from mhad_jax.pose.pairing import Matches
+from mhad_jax.pose.result import PoseResult
+from mhad_jax.pose.subgroups import Row
+from mhad_jax.tiling import Placement
+
+_WORST_PAIRED, _WORST_MISSED = 8, 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A badly predicted person, by position in the truth and in the results; `result` is None if missed."""
+
+    image_id: int | str
+    person: int
+    result: int | None
+    oks: float | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """Rows of people have AP, AP50, AP75, AR, LiCC and their sample size. Rates run from 0 to 1.
+
+    Attributes:
+        by_keypoint: Mean similarity and PCK over matched people; LiCC, and the partner most often lost to.
+        errors: The share of labelled keypoints that are good, jitter, inversion, swap and miss.
+        phantoms: How often a joint that the labels rule out is reported with confidence; None without LiCC.
+    """
+
+    settings: dict[str, float]
+    by_keypoint_group: dict[str, Row]
+    by_limb_difference_count: dict[str, Row]
+    by_limb_difference_place: dict[str, Row]
+    by_occluded_keypoints: dict[str, Row]
+    by_field: dict[str, dict[str, Row]]
+    by_keypoint: dict[str, dict[str, Any]]
+    errors: dict[str, float | None]
+    phantoms: dict[str, float | None] | None
+    worst_cases: list[Case]
+
+
+def analyse(
+    result: PoseResult,
+    *,
+    fields: Iterable[str] | None = None,
+    pck_threshold: float = 0.1,
+    phantom_confidence: float = 0.5,
+) -> Analysis:
+    """Breaks a result down by keypoint, by kind of person and by kind of error.
+
+    Args:
+        fields: Which of the truth's `fields` to group people by; by default all.
+        pck_threshold: The distance that counts as correct, as a share of the longer side of a person's box.
+        phantom_confidence: The confidence from which a joint counts as reported.
+    """
+    matches = result.matches
+    truth, placement = matches.candidates.packed.truth, Placement.local(float64=True)
+    names = list(truth.fields if fields is None else fields)
+    if unread := [name for name in names if name not in truth.fields]:
+        raise InputError(f"the truth was read without {unread}; name them in read_ground_truth's `fields`")
+    field_groups = {name: subgroups.field_groups(name, truth.fields[name]) for name in names}
+    counts, places = subgroups.limb_difference_groups(truth)
+    with_licc = result.metrics["licc"] is not None
+    with jax.enable_x64(True):
+        tallies = limb_scores.tallies(matches) if with_licc else None
+        placings = place_keypoints(matches, placement)
+        by_keypoint = _localisation_rows(matches, placings, pck_threshold)
+        phantoms = _add_limb_columns(by_keypoint, matches, phantom_confidence) if with_licc else None
+        return Analysis(
+            settings={"pck_threshold": pck_threshold, "phantom_confidence": phantom_confidence},
+            by_keypoint_group=subgroups.by_keypoint_group(matches, with_licc, placement),
+            by_limb_difference_count=subgroups.by_people(matches, tallies, counts),
+            by_limb_difference_place=subgroups.by_people(matches, tallies, places),
+            by_occluded_keypoints=subgroups.by_people(matches, tallies, subgroups.occlusion_groups(truth)),
+            by_field={name: subgroups.by_people(matches, tallies, groups) for name, groups in field_groups.items()},
+            by_keypoint=dict(zip(truth.schema.keypoints, by_keypoint, strict=True)),
+            errors=_kind_shares(placings.kind[placings.labelled])
+            | {"keypoints": int(placings.labelled.sum()), "near_miss_people": int((~placings.matched).sum())},
+            phantoms=phantoms,
+            worst_cases=_worst_cases(matches, placings),
+        )
+
+
+def _localisation_rows(matches: Matches, placings: Placings, pck_threshold: float) -> list[dict[str, Any]]:
+    truth = matches.candidates.packed.truth
+    close = placings.distance <= pck_threshold * truth.boxes[placings.person, 2:].max(1, keepdims=True)
+    scored = placings.labelled & placings.matched[:, None]
+    return [
+        {
+            "labelled": int(truth.labelled[matches.people, k].sum()),
+            "matched": int(scored[:, k].sum()),
+            "similarity": _mean(placings.similarity[scored[:, k], k]),
+            "pck": _mean(close[scored[:, k], k]),
+            **_kind_shares(placings.kind[placings.labelled[:, k], k]),
+            **dict.fromkeys(("licc", "loses_to", "phantom_rate", "ruled_out")),
+        }
+        for k in range(len(truth.schema))
+    ]
+
+
+def _add_limb_columns(
+    rows: list[dict[str, Any]], matches: Matches, phantom_confidence: float
+) -> dict[str, float | None]:
+    """Fills in each keypoint's LiCC and phantom rate, and returns the phantom rate over joints."""
+    truth = matches.candidates.packed.truth
+    schema, people = truth.schema, matches.people
+    confidences, labelled = limb_scores.paired_confidences(matches)[people], truth.labelled[people]
+    matched = (matches.partner[people] >= 0)[:, None]
+    wins, _, rival = map(np.asarray, consistency.outcomes(confidences, schema))
+    ruled_out = matched & ~labelled & (labelled @ schema.exclusion_matrix)
+    reported = confidences >= phantom_confidence
+    for k, row in enumerate(rows):
+        row.update(phantom_rate=_mean(reported[ruled_out[:, k], k]), ruled_out=int(ruled_out[:, k].sum()))
+        if schema.exclusions[k]:
+            winners = rival[(labelled & matched & ~wins)[:, k], k]
+            row["licc"] = _mean((wins & matched)[labelled[:, k], k])
+            row["loses_to"] = schema.keypoints[np.bincount(winners).argmax()] if len(winners) else None
+    ruled_out[:, list(dict(schema.groups).get(subgroups.RESIDUAL_ENDS, ()))] = False
+    return {"rate": _mean(reported[ruled_out]), "ruled_out": int(ruled_out.sum())}
+
+
+def _worst_cases(matches: Matches, placings: Placings) -> list[Case]:
+    """The lowest OKS among well-labelled people, then the largest of them whom nothing came near."""
+    truth = matches.candidates.packed.truth
+    labels = truth.labelled.sum(1)
+    enough = labels >= (np.median(labels[matches.people]) if len(matches.people) else 0)
+    oks = (placings.similarity * placings.labelled).sum(1) / labels[placings.person].clip(min=1)
+    paired = [i for i in np.argsort(oks, kind="stable") if enough[placings.person[i]]][:_WORST_PAIRED]
+    missed = np.setdiff1d(matches.people[enough[matches.people]], placings.person)
+    missed = missed[np.argsort(-truth.areas[missed], kind="stable")[:_WORST_MISSED]]
+    cases = [(placings.person[i], int(placings.result[i]), float(oks[i])) for i in paired]
+    return [
+        Case(truth.images.ids[truth.image[person]].item(), int(person), result, score)
+        for person, result, score in [*cases, *((person, None, None) for person in missed)]
+    ]
+
+
+def _kind_shares(kinds: np.ndarray) -> dict[str, float | None]:
+    return {name: _mean(kinds == code) for code, name in enumerate(KINDS)}
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if values.size else None

@@ -1,0 +1,110 @@
+"""Ground truth as fixed-shape batches, for scoring inside `jit`."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int
+
+from mhad_jax.errors import InputError
+from mhad_jax.files import PathLike
+from mhad_jax.pose.coco_json import read_ground_truth
+from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.ids import as_ids
+from mhad_jax.pose.ordering import ascending, ranges
+from mhad_jax.pose.packing import pack, rank
+from mhad_jax.pose.predictions import Predictions
+from mhad_jax.pose.protocol import MAX_RESULTS
+from mhad_jax.tiling import Placement
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TruthBatch:
+    """B images with room for G people each.
+
+    Attributes:
+        image_index: Each image's position in `truth.images.ids`. It breaks ties between scores,
+            and tells the accumulator when it has seen an image before.
+        mask, person_mask: False for padding.
+    """
+
+    image_index: Int[ArrayLike, " B"]
+    mask: Bool[ArrayLike, " B"]
+    keypoints: Float[ArrayLike, "B G K 3"]
+    areas: Float[ArrayLike, "B G"]
+    boxes: Float[ArrayLike, "B G 4"]
+    crowd: Bool[ArrayLike, "B G"]
+    ignored: Bool[ArrayLike, "B G"]
+    person_mask: Bool[ArrayLike, "B G"]
+
+
+class PredictionBatch(NamedTuple):
+    """Results for B images with room for D each, in the order of `PoseAccumulator.update`'s arguments."""
+
+    keypoints: Float[ArrayLike, "B D K C"]
+    scores: Float[ArrayLike, "B D"]
+    mask: Bool[ArrayLike, "B D"]
+    boxes: Float[ArrayLike, "B D 4"]
+
+
+def truth_batches(
+    truth: GroundTruth | PathLike, batch_size: int, *, image_ids: Any = None, category_id: Any = None
+) -> list[TruthBatch]:
+    """Batches of one shape, the last one padded.
+
+    Args:
+        image_ids: The images in your loader's order; by default all of them, sorted by id.
+        category_id: Needed when there are several. An accumulator scores one category.
+    """
+    labels = truth if isinstance(truth, GroundTruth) else read_ground_truth(truth)
+    if batch_size < 1:
+        raise InputError(f"batch_size is {batch_size}; it must be at least 1")
+    category = _category_position(labels, category_id)
+    images = np.arange(len(labels.images), dtype=np.int32)
+    if image_ids is not None:
+        images = labels.images.find(wanted := as_ids(image_ids, "image_ids"))
+        if (images < 0).any():
+            raise InputError(f"{labels.source} does not list the image {wanted[images.argmin()]}")
+    batches = []
+    for start in range(0, len(images), batch_size):
+        mask = np.arange(start, start + batch_size) < len(images)
+        index = images.take(np.arange(start, start + batch_size), mode="clip")
+        scene = labels.scene_of(index, category)
+        sizes = labels.scene_sizes[scene] * mask
+        people = ranges(labels.scene_starts[scene], sizes)
+        present = np.arange(max(1, labels.scene_sizes.max())) < sizes[:, None]
+        columns = labels.keypoints, labels.areas, labels.boxes, labels.crowd, labels.ignored
+        batches.append(TruthBatch(index, mask, *(_spread(each[people], present) for each in columns), present))
+    return batches
+
+
+def prediction_batch(
+    truth: GroundTruth, found: Predictions, *, max_results: int = MAX_RESULTS, category_id: Any = None
+) -> PredictionBatch:
+    """Stored results with a row for each of the truth's images; pick rows by a batch's `image_index`."""
+    with jax.enable_x64(True):
+        packed = pack(truth, found, Placement.local(float64=True))
+    order = rank(packed, max_results)
+    order = order[packed.category[order] == _category_position(truth, category_id)]
+    order = order[ascending(packed.image[order])]
+    present = np.arange(max_results) < np.bincount(packed.image[order], minlength=len(truth.images))[:, None]
+    boxes = np.full((len(order), 4), np.nan) if found.boxes is None else found.boxes[order]
+    keypoints, scores = packed.scored_keypoints[order], packed.scores[order]
+    return PredictionBatch(_spread(keypoints, present), _spread(scores, present), present, _spread(boxes, present))
+
+
+def _category_position(truth: GroundTruth, category_id: Any) -> Any:
+    if category_id is None and len(truth.categories) == 1:
+        return 0
+    (position,) = truth.categories.find(as_ids([category_id], "category_id"))
+    if position < 0:
+        raise InputError(f"category_id must be one of {truth.categories.ids.tolist()}")
+    return position
+
+
+def _spread(rows: np.ndarray, present: np.ndarray) -> np.ndarray:
+    table = np.zeros(present.shape + rows.shape[1:], rows.dtype)
+    table[present] = rows
+    return table

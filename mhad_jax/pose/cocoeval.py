@@ -1,0 +1,156 @@
+"""pycocotools' keypoint interface over `evaluate`, so that an existing script changes one import."""
+
+import copy
+import dataclasses
+import datetime
+import time
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+
+from mhad_jax.errors import InputError, blame
+from mhad_jax.pose import curves
+from mhad_jax.pose.coco_json import TruthFile, ground_truth_of
+from mhad_jax.pose.evaluation import evaluate
+from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.predictions import Predictions
+from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, RECALL_LEVELS, THRESHOLDS
+from mhad_jax.pose.result import PoseResult
+from mhad_jax.pose.schema import Schema, load_schema
+
+_LABEL_FIELDS = ("image_id", "category_id", "keypoints", "bbox", "area", "iscrowd", "num_keypoints")
+
+
+@dataclasses.dataclass(slots=True)
+class Params:
+    """pycocotools' settings for keypoints. Slots make a misspelt one an error."""
+
+    imgIds: Any = ()
+    catIds: Any = ()
+    iouThrs: Any = dataclasses.field(default_factory=lambda: np.array(THRESHOLDS))
+    recThrs: Any = dataclasses.field(default_factory=RECALL_LEVELS.copy)
+    maxDets: Any = dataclasses.field(default_factory=lambda: [MAX_RESULTS])
+    areaRng: Any = dataclasses.field(default_factory=lambda: [list(bounds) for bounds in AREA_RANGES])
+    areaRngLbl: Any = dataclasses.field(default_factory=lambda: list(AREA_NAMES))
+    kpt_oks_sigmas: Any = dataclasses.field(default_factory=lambda: np.array(load_schema("coco").sigmas))
+    useCats: int = 1
+    useSegm: Any = None
+    iouType: str = "keypoints"
+
+
+class COCOeval:
+    """Takes pycocotools' `COCO` objects. After `evaluate`, `result` holds the `PoseResult` too."""
+
+    def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
+        self.cocoGt, self.cocoDt = cocoGt, cocoDt
+        self.params = Params(iouType=iouType)
+        _check_supported(self.params)
+        if cocoGt is not None:
+            self.params.imgIds, self.params.catIds = sorted(cocoGt.getImgIds()), sorted(cocoGt.getCatIds())
+        self.result: PoseResult | None = None
+        self.eval: dict[str, Any] = {}
+        self.stats: Any = []
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"mhad_jax's COCOeval has no {name!r}; it gives `params`, `stats`, `eval` and `result`")
+
+    def evaluate(self) -> None:
+        started, params = time.perf_counter(), self.params
+        _check_supported(params)
+        if self.cocoGt is None or self.cocoDt is None:
+            raise InputError("COCOeval needs both cocoGt and cocoDt")
+        print("Running per image evaluation...\nEvaluate annotation type *keypoints*")
+        params.imgIds, params.catIds = np.unique(params.imgIds).tolist(), np.unique(params.catIds).tolist()
+        self.result = evaluate(
+            _truth(self._chosen(self.cocoGt), params),
+            _predictions(self._chosen(self.cocoDt)),
+            max_results=params.maxDets[0],
+            thresholds=params.iouThrs,
+            area_ranges=params.areaRng,
+        )
+        self._evaluated_with, self.eval = copy.deepcopy(params), {}
+        print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
+
+    def accumulate(self, p: Any = None) -> None:
+        started = time.perf_counter()
+        if self.result is None:
+            raise InputError("call evaluate() before accumulate()")
+        params, used = dataclasses.astuple(self.params), dataclasses.astuple(self._evaluated_with)
+        if (p is not None and p is not self.params) or not all(map(np.array_equal, params, used)):
+            raise InputError("accumulate() cannot use other params than evaluate() did; call evaluate() again")
+        print("Accumulating evaluation results...")
+        arrays = {"precision": self.result.precision, "recall": self.result.recall, "scores": _scores(self.result)}
+        self.eval = {
+            "params": self.params,
+            "counts": [*self.result.precision.shape, 1],
+            "date": f"{datetime.datetime.now():%Y-%m-%d %H:%M:%S}",
+            **{name: np.nan_to_num(array, nan=-1)[..., None] for name, array in arrays.items()},
+        }
+        print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
+
+    def summarize(self) -> None:
+        if not self.eval or self.result is None:
+            raise InputError("call evaluate() and accumulate() before summarize()")
+        scores, params = self.result.metrics, self._evaluated_with
+        self.stats = np.array([-1.0 if scores[name] is None else scores[name] for name in curves.SUMMARIES])
+        for name, value in zip(curves.SUMMARIES, self.stats, strict=True):
+            title = "Average Precision  (AP)" if name.startswith("ap") else "Average Recall     (AR)"
+            at = f"0.{name[2:]}" if name[2:].isdigit() else f"{params.iouThrs[0]:0.2f}:{params.iouThrs[-1]:0.2f}"
+            area = name.partition("_")[2] or "all"
+            print(f" {title} @[ IoU={at:<9} | area={area:>6} | maxDets={params.maxDets[0]:>3} ] = {value:0.3f}")
+
+    def _chosen(self, coco: Any) -> list[dict[str, Any]]:
+        images, categories = set(self.params.imgIds), set(self.params.catIds)
+        records = coco.dataset.get("annotations", [])
+        return [each for each in records if each["image_id"] in images and each["category_id"] in categories]
+
+
+def _check_supported(params: Params) -> None:
+    supported = {
+        'iouType="keypoints"': params.iouType == "keypoints" and params.useSegm is None,
+        "useCats=1": bool(params.useCats),
+        "a single value in maxDets": len(params.maxDets) == 1,
+        "the default recThrs": np.array_equal(params.recThrs, RECALL_LEVELS),
+        f"areaRngLbl={list(AREA_NAMES)}": tuple(params.areaRngLbl) == AREA_NAMES,
+    }
+    for setting, holds in supported.items():
+        if not holds:
+            raise InputError(f"mhad_jax's COCOeval supports only {setting}")
+
+
+def _truth(annotations: list[dict[str, Any]], params: Params) -> GroundTruth:
+    document = {
+        "images": [{"id": image} for image in params.imgIds],
+        "categories": [{"id": category} for category in params.catIds],
+        "annotations": [{key: each[key] for key in _LABEL_FIELDS if key in each} for each in annotations],
+    }
+    sigmas = tuple(np.asarray(params.kpt_oks_sigmas, float).tolist())
+    schema = Schema("params.kpt_oks_sigmas", tuple(map(str, range(len(sigmas)))), sigmas)
+    with blame("cocoGt", msgspec.ValidationError):
+        text = msgspec.json.encode(document, enc_hook=lambda value: value.tolist())
+        return ground_truth_of(msgspec.json.decode(text, type=TruthFile, strict=False), "cocoGt", schema)
+
+
+def _predictions(results: list[dict[str, Any]]) -> Predictions:
+    with blame("cocoDt", KeyError, problem="a result lacks a field"):
+        image_ids, keypoints, scores, category_ids, areas = (
+            [each[key] for each in results] for key in ("image_id", "keypoints", "score", "category_id", "area")
+        )
+    # loadRes has settled each result's area, so a box of that area stands in for it.
+    boxes = np.column_stack([np.ones((len(areas), 3)), areas])
+    return Predictions(image_ids, keypoints, scores, boxes, category_ids, source="cocoDt")
+
+
+def _scores(result: PoseResult) -> np.ndarray:
+    """The score at which each recall level is first reached, shaped like `precision`."""
+    matches, by_category = result.matches, []
+    with jax.enable_x64(True):
+        for ranking in curves.rankings(matches):
+            scores = np.append(matches.candidates.packed.scores[ranking.results], 0)
+            reached = curves.category_curves(matches, ranking).reached_at
+            at_level = scores[np.append(ranking.listed, -1).take(reached, mode="clip")]
+            at_level[..., 0] = scores[0]
+            by_category.append(at_level)
+    return np.where(np.isnan(result.precision), np.nan, np.stack(by_category).transpose(2, 3, 0, 1))

@@ -1,0 +1,111 @@
+"""Limb-specific confidence consistency (LiCC): does a model know which limbs a person has?
+
+A labelled keypoint passes when its confidence is strictly above that of every keypoint that
+cannot exist beside it. Every keypoint of a person whom the model missed fails.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int, Real, Shaped
+
+from mhad_jax.errors import InputError
+from mhad_jax.numerics import as_floats, ratio
+from mhad_jax.pose.schema import Schema, load_schema
+
+FIGURES = ("licc", "licc_matched", "licc_all_keypoints", "licc_tie_share")
+
+
+class Outcomes(NamedTuple):
+    """For each keypoint: how it fares against its most confident excluded partner, and which that is."""
+
+    wins: Bool[Array, "*batch K"]
+    ties: Bool[Array, "*batch K"]
+    rival: Int[Array, "*batch K"]
+
+
+def outcomes(confidences: Real[Array, "*batch K"], schema: Schema) -> Outcomes:
+    """A keypoint with no partner is its own rival."""
+    (values,) = as_floats(confidences)
+    partners = [each or (i,) for i, each in enumerate(schema.exclusions or ((),) * len(schema))]
+    columns = [np.array([each[n % len(each)] for each in partners], np.int32) for n in range(max(map(len, partners)))]
+    best, rival = values[..., columns[0]], jnp.broadcast_to(columns[0], values.shape)
+    for column in columns[1:]:
+        rival = jnp.where(values[..., column] > best, jnp.broadcast_to(column, values.shape), rival)
+        best = jnp.maximum(best, values[..., column])
+    return Outcomes(values > best, values == best, rival)
+
+
+def tally(
+    confidences: Real[Array, "*batch K"],
+    labelled: Bool[Array, "*batch K"],
+    matched: Bool[Array, "*batch"],
+    schema: Schema,
+) -> Int[Array, "*batch 6"]:
+    """Counts keypoints: passed, tied, compared, due to be compared, found with no partner, and labelled."""
+    has_partner = jnp.broadcast_to(schema.exclusion_matrix.any(1), labelled.shape)
+    found = labelled & matched[..., None]
+    compared = found & has_partner
+    wins, ties, _ = outcomes(confidences, schema)
+    flags = [compared & wins, compared & ties, compared, labelled & has_partner, found & ~has_partner, labelled]
+    return jnp.stack([flag.sum(-1, dtype=jnp.int32) for flag in flags], -1)
+
+
+@jax.jit
+def figures(counts: Real[Array, "*batch 6"], scorable: Bool[ArrayLike, "*#batch"] = True) -> dict[str, Array]:
+    """The three LiCC figures and the share of ties, from summed tallies. NaN where not `scorable`."""
+    passed, tied, compared, due, partnerless, labelled = jnp.moveaxis(counts.astype(float), -1, 0)
+    values = (ratio(passed, due), ratio(passed, compared), ratio(passed + partnerless, labelled), ratio(tied, compared))
+    return {name: jnp.where(scorable, value, jnp.nan) for name, value in zip(FIGURES, values, strict=True)}
+
+
+def confidence_range(confidences: Array, real: Array) -> Array:
+    """Minus the least and the greatest confidence of the `real` poses, so that ranges merge by maximum.
+
+    NaN, which makes LiCC NaN, if any of them is not finite.
+    """
+    (values,) = as_floats(confidences)
+    values = jnp.where(jnp.isfinite(values), values, jnp.nan)
+    return jnp.stack([jnp.max(side, where=real[..., None], initial=-jnp.inf) for side in (-values, values)])
+
+
+def is_scorable(limits: Array, schema: Schema) -> Array:
+    """False for a constant confidence, which is a flag and says nothing about limbs."""
+    least, greatest = -limits[..., 0], limits[..., 1]
+    return ((least < greatest) | (least > greatest)) & schema.has_exclusions
+
+
+def paired_tally(
+    confidences: ArrayLike, visibility: ArrayLike, schema: Schema, matched: ArrayLike | None, real: Array | bool
+) -> tuple[Array, Array]:
+    """Summed tallies and the confidence range of people who are already paired with results."""
+    values, labelled = jnp.asarray(confidences), jnp.asarray(visibility) > 0
+    if values.shape != labelled.shape or values.shape[-1:] != (len(schema),):
+        raise InputError(
+            f"confidences and visibility need one shape, (..., {len(schema)}) for the {schema.name} schema; "
+            f"got {values.shape} and {labelled.shape}"
+        )
+    real = jnp.broadcast_to(real, values.shape[:-1])
+    found = real if matched is None else real & jnp.asarray(matched, bool)
+    counts = tally(values, labelled & real[..., None], found, schema)
+    return counts.reshape(-1, counts.shape[-1]).sum(0), confidence_range(values, found)
+
+
+@functools.partial(jax.jit, static_argnames="schema")
+def licc(
+    confidences: Real[ArrayLike, "*batch K"],
+    visibility: Shaped[ArrayLike, "*batch K"],
+    schema: Schema | str = "inclusive",
+    matched: Shaped[ArrayLike, "*batch"] | None = None,
+) -> dict[str, Array]:
+    """`licc`, `licc_matched`, `licc_all_keypoints` and `licc_tie_share`, pooled over paired people.
+
+    `matched` is false for people whom the model missed. The figures are NaN for a schema with no
+    exclusions and for confidences that are constant or not finite.
+    """
+    chosen = load_schema(schema)
+    counts, limits = paired_tally(confidences, visibility, chosen, matched, True)
+    return figures(counts, is_scorable(limits, chosen))

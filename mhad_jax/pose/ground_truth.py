@@ -1,0 +1,219 @@
+"""Labelled people, checked and arranged once for any number of models."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mhad_jax import limits
+from mhad_jax.data.arrays import to_numpy
+from mhad_jax.errors import InputError, first_few
+from mhad_jax.files import PathLike
+from mhad_jax.pose.ids import IdIndex, as_ids
+from mhad_jax.pose.ordering import ascending
+from mhad_jax.pose.schema import AreaSource, Schema, load_schema
+
+BOX_AREA_SHARE = 0.53
+_PER_PERSON = ("image", "category", "keypoints", "areas", "boxes", "crowd", "ignored")
+_BOX_AREA_HELP = f'set `area="box"` (--area=box) to use {BOX_AREA_SHARE} times the area of each box'
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GroundTruth:
+    """Made by `read_ground_truth` or `GroundTruth.from_arrays`. Its arrays must not be changed.
+
+    People are sorted by *scene*: one category in one image, within which matching happens.
+
+    Attributes:
+        image, category: Each person's position in `images` and `categories`.
+        ignored: Crowds and people with no keypoints, who are neither found nor missed.
+        fields: Further values for each person, to break scores down by.
+        image_fields: Values for each image, such as `file_name` and `video_id`.
+        prepared: What `evaluate` has derived from the labels, kept for the next model.
+    """
+
+    schema: Schema
+    images: IdIndex
+    categories: IdIndex
+    image: np.ndarray
+    category: np.ndarray
+    keypoints: np.ndarray
+    areas: np.ndarray
+    boxes: np.ndarray
+    crowd: np.ndarray
+    ignored: np.ndarray
+    fields: dict[str, np.ndarray]
+    image_fields: dict[str, np.ndarray]
+    source: str
+    notes: tuple[str, ...] = ()
+    prepared: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        image_ids: Any,
+        keypoints: Any,
+        *,
+        schema: Schema | PathLike,
+        areas: Any = None,
+        boxes: Any = None,
+        crowd: Any = None,
+        ignored: Any = None,
+        category_ids: Any = None,
+        all_image_ids: Any = None,
+        all_category_ids: Any = None,
+        area: AreaSource | None = None,
+        fields: Mapping[str, Any] | None = None,
+        image_fields: Mapping[str, Any] | None = None,
+        source: str = "ground truth",
+    ) -> "GroundTruth":
+        """G people from arrays, which are copied.
+
+        Args:
+            image_ids: (G,), each person's image.
+            keypoints: (G, K, 3) as x, y and v, where v > 0 means labelled.
+            areas: (G,), in square pixels; not needed when area comes from the box.
+            boxes: (G, 4) as x, y, width and height; needed for people with no labelled keypoint.
+            crowd: (G,), true for crowd regions.
+            ignored: (G,); by default, people with no labelled keypoint. Crowds are always ignored.
+            all_image_ids: Every image that is scored, those with nobody in them too.
+            area: "annotation" or "box", in place of the schema's choice.
+            image_fields: Values for each entry of `all_image_ids`.
+        """
+        chosen = load_schema(schema)
+        if area not in (None, "annotation", "box"):
+            raise InputError(f"area is {area!r}; choose annotation or box")
+        chosen = dataclasses.replace(chosen, area=area or chosen.area)
+        person_images = as_ids(image_ids, f"{source}: image_ids")
+        count = len(person_images)
+
+        def column(values: Any, name: str, shape: tuple[int, ...], default: Any) -> np.ndarray:
+            if values is None or not count:
+                return np.array(np.broadcast_to(default, shape), np.float64)
+            is_flag = name in ("crowd", "ignored")
+            array = np.asarray(values) if is_flag else to_numpy(values, f"{source}: {name}")
+            if array.shape != shape:
+                raise InputError(f"{source}: {name} need shape {shape}; got {array.shape}")
+            return array.astype(np.float64)
+
+        points = column(keypoints, "keypoints", (count, len(chosen), 3), 0)
+        unlabelled = ~(points[..., 2] > 0).any(1)
+        person_boxes = column(boxes, "boxes", (count, 4), np.nan)
+        is_crowd = column(crowd, "crowd", (count,), 0) != 0
+        is_ignored = is_crowd | (column(ignored, "ignored", (count,), unlabelled) != 0)
+        _refuse(~np.isfinite(points).all((1, 2)), source, "NaN or infinity in its keypoints")
+        has_box = np.isfinite(person_boxes).all(1)
+        _refuse(unlabelled & ~has_box, source, "no labelled keypoint and no bbox")
+        if chosen.area == "box":
+            _refuse(~has_box, source, "no bbox to take its area from")
+            person_areas = person_boxes[:, 3] * person_boxes[:, 2] * BOX_AREA_SHARE
+        else:
+            person_areas = column(areas, "areas", (count,), np.nan)
+            _refuse(~np.isfinite(person_areas), source, f"no area; {_BOX_AREA_HELP}")
+        _refuse(person_areas < 0, source, "a negative area")
+        person_boxes[~has_box] = _labelled_extent(points[~has_box])
+        if count and (person_areas <= 1).all() and np.median(person_boxes[:, 2:].prod(1)) > 16:
+            raise InputError(f"{source}: every area is 0 or 1, though the boxes are real; {_BOX_AREA_HELP}")
+
+        listed_images = person_images if all_image_ids is None else as_ids(all_image_ids, f"{source}: images")
+        person_categories = as_ids(np.ones(count) if category_ids is None else category_ids, f"{source}: category_ids")
+        if len(person_categories) != count:
+            raise InputError(f"{source}: category_ids need shape ({count},); got {person_categories.shape}")
+        listed_categories = person_categories if count else np.ones(1, np.int64)
+        if all_category_ids is not None:
+            listed_categories = as_ids(all_category_ids, f"{source}: categories")
+        images, categories = IdIndex(listed_images), IdIndex(listed_categories)
+        if not len(images):
+            raise InputError(f"{source}: lists no images")
+        image, category = images.find(person_images), categories.find(person_categories)
+        first_listing = np.unique(images.find(listed_images), return_index=True)[1]
+
+        # A subset is often made by shortening the image list alone, and pycocotools scores it so.
+        listed = (image >= 0) & (category >= 0)
+        if count and not listed.any():
+            raise InputError(f"{source}: no annotation is on a listed image and of a listed category")
+        left_out = f"{count - listed.sum()} annotations on unlisted images or categories are left out."
+        truth = cls(
+            *(chosen, images, categories, image, category, points, person_areas, person_boxes, is_crowd, is_ignored),
+            fields=_columns(fields, count, source),
+            image_fields={k: v[first_listing] for k, v in _columns(image_fields, len(listed_images), source).items()},
+            source=source,
+            notes=() if listed.all() else (left_out,),
+        )
+        people = np.flatnonzero(listed)
+        truth = truth.select(people[ascending(truth.scene[people])])
+        if truth.scene_sizes.max() > limits.PEOPLE_PER_IMAGE:
+            busiest = images.ids[truth.scene_sizes.argmax() % len(images)]
+            raise InputError(f"{source}: image {busiest} has more than the limit of {limits.PEOPLE_PER_IMAGE} people")
+        return truth
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def __repr__(self) -> str:
+        return f"GroundTruth({len(self)} people, {len(self.images)} images, schema {self.schema.name!r})"
+
+    def scene_of(self, image: np.ndarray, category: np.ndarray) -> np.ndarray:
+        return category * len(self.images) + image
+
+    @functools.cached_property
+    def scene(self) -> np.ndarray:
+        return self.scene_of(self.image, self.category)
+
+    @functools.cached_property
+    def scene_sizes(self) -> np.ndarray:
+        return np.bincount(self.scene, minlength=len(self.images) * len(self.categories)).astype(np.int32)
+
+    @functools.cached_property
+    def scene_starts(self) -> np.ndarray:
+        return np.cumsum(self.scene_sizes, dtype=np.int32) - self.scene_sizes
+
+    @functools.cached_property
+    def labelled(self) -> np.ndarray:
+        return self.keypoints[..., 2] > 0
+
+    @functools.cached_property
+    def is_in_pixels(self) -> bool:
+        return not len(self) or bool((self.keypoints[..., :2].max(-1)[self.labelled] > 10).any())
+
+    @functools.cached_property
+    def conflicting_labels(self) -> int:
+        """How many pairs of labels on one person exclude each other."""
+        excludes = self.schema.exclusion_matrix
+        first, second = np.nonzero(np.triu(excludes | excludes.T))
+        return int((self.labelled[:, first] & self.labelled[:, second]).sum())
+
+    def select(self, people: np.ndarray) -> "GroundTruth":
+        """Some of the people, on the same list of images."""
+        arrays = {name: getattr(self, name)[people] for name in _PER_PERSON}
+        return dataclasses.replace(self, fields={name: v[people] for name, v in self.fields.items()}, **arrays)
+
+    def with_keypoints(self, keypoints: Sequence[int], schema: Schema) -> "GroundTruth":
+        """Some of the keypoints. People who have none of them labelled are ignored."""
+        points = np.ascontiguousarray(self.keypoints[:, list(keypoints)])
+        ignored = self.ignored | ~(points[..., 2] > 0).any(1)
+        schema = dataclasses.replace(schema, area=self.schema.area)
+        return dataclasses.replace(self, schema=schema, keypoints=points, ignored=ignored)
+
+
+def _refuse(faulty: np.ndarray, source: str, problem: str) -> None:
+    if faulty.any():
+        raise InputError(f"{source}: annotation {first_few(np.flatnonzero(faulty), 3)} (counting from 0): {problem}")
+
+
+def _labelled_extent(keypoints: np.ndarray) -> np.ndarray:
+    points, labelled = keypoints[..., :2], keypoints[..., 2:] > 0
+    low = points.min(1, where=labelled, initial=np.inf)
+    return np.concatenate([low, points.max(1, where=labelled, initial=-np.inf) - low], 1)
+
+
+def _columns(columns: Mapping[str, Any] | None, count: int, source: str) -> dict[str, np.ndarray]:
+    for name, values in (columns or {}).items():
+        if len(values) != count:
+            raise InputError(f"{source}: the field {name!r} needs {count} values; got {len(values)}")
+    return {
+        name: np.fromiter(values.tolist() if hasattr(values, "tolist") else values, object, count)
+        for name, values in (columns or {}).items()
+    }

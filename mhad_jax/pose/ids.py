@@ -1,0 +1,92 @@
+"""Image and category ids. 1, 1.0 and "1" are the same id, whichever file they are in."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mhad_jax import limits
+from mhad_jax.errors import InputError
+
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0*)?")
+_LARGEST_TABLE = 2**22
+
+
+def as_ids(values: Any, name: str) -> np.ndarray:
+    """int64 if every id is a number, else the ids as text."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+    if isinstance(values, list | tuple):
+        kinds = set(map(type, values))
+        if str in kinds and max(len(value) for value in values if isinstance(value, str)) > limits.ID_CHARACTERS:
+            raise InputError(f"{name}: an id is longer than the limit of {limits.ID_CHARACTERS} characters")
+        # Left to itself NumPy would round a mix of large integers and floats.
+        exact = len(kinds) <= 1 and not (kinds == {int} and max(map(abs, values)) >= 2**63)
+        values = np.array(values, None if exact else object)
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise InputError(f"{name}: ids need shape (N,); got {array.shape}")
+    if array.dtype.kind in "US":
+        return array.astype(str)
+    if (
+        array.dtype.kind in "iuf"
+        and (np.abs(array) < 2**63).all()
+        and (array.dtype.kind != "f" or not (array % 1).any())
+    ):
+        return array.astype(np.int64)
+    items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in array.tolist()]
+    fit = all(isinstance(item, int) and abs(item) < 2**63 for item in items)
+    return np.array(items, np.int64) if fit else np.array([str(item) for item in items])
+
+
+class IdIndex:
+    """Distinct ids in sorted order, which is the order that breaks ties between scores."""
+
+    def __init__(self, ids: np.ndarray) -> None:
+        distinct = np.unique(ids)
+        self.ids = distinct[np.sort(np.unique(_canonical(distinct), return_index=True)[1])]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def find(self, ids: np.ndarray) -> np.ndarray:
+        """The position of each id, or -1."""
+        if not len(self.ids):
+            return np.full(len(ids), -1, np.int32)
+        if ids.dtype.kind == self.ids.dtype.kind == "i":
+            if self._table is None:
+                return _search(self.ids, np.arange(len(self.ids), dtype=np.int32), ids)
+            return self._table.take(ids - (self.ids[0] - 1), mode="clip")
+        # Results come image by image, so only the first of each run needs converting.
+        starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]])[: len(ids)])
+        return np.repeat(_search(*self._sorted_text, _canonical(ids[starts])), np.diff(starts, append=len(ids)))
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray | None:
+        """Positions by id, with -1 at both ends for ids out of range. Ten times quicker than a search."""
+        span = int(self.ids[-1]) - int(self.ids[0])
+        if span > _LARGEST_TABLE:
+            return None
+        table = np.full(span + 3, -1, np.int32)
+        table[self.ids - (self.ids[0] - 1)] = np.arange(len(self.ids))
+        return table
+
+    @functools.cached_property
+    def _sorted_text(self) -> tuple[np.ndarray, np.ndarray]:
+        text = _canonical(self.ids)
+        order = np.argsort(text).astype(np.int32)
+        return text[order], order
+
+
+def _canonical(ids: np.ndarray) -> np.ndarray:
+    if ids.dtype.kind == "i":
+        return ids.astype(str)
+    texts: Sequence[str] = ids.tolist()
+    return np.array([number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text for text in texts], str)
+
+
+def _search(known: np.ndarray, positions: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    at = np.searchsorted(known, ids).clip(max=len(known) - 1)
+    return np.where(known[at] == ids, positions[at], -1).astype(np.int32)

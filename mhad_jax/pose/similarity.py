@@ -1,0 +1,122 @@
+"""Object keypoint similarity (OKS), and an exact test that rules most pairs out without it.
+
+A prediction is (K, 2) or (K, 3): x, y and a confidence that OKS does not use. Truth is (K, 3):
+x, y and v, where v > 0 means labelled. A box is x, y, width, height. Batch axes broadcast.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Real
+
+from mhad_jax.errors import InputError
+from mhad_jax.numerics import as_floats, reduce_together
+from mhad_jax.pose.protocol import SPACING
+
+
+def keypoint_similarity(offsets: tuple[Array, Array], area: Array, sigmas: Array) -> Float[Array, "*batch K"]:
+    """exp(-d² / (2 area (2 sigma)²)) for each keypoint, from its x and y offsets."""
+    variances = jnp.broadcast_to(jnp.square(2 * sigmas), offsets[0].shape)
+    return jnp.exp(-(jnp.square(offsets[0]) + jnp.square(offsets[1])) / variances / (area[..., None] + SPACING) / 2)
+
+
+@jax.jit
+def oks(
+    predicted: Real[ArrayLike, "*#batch K C"],
+    truth: Real[ArrayLike, "*#batch K 3"],
+    area: Real[ArrayLike, "*#batch"],
+    sigmas: Real[ArrayLike, " K"] | tuple[float, ...],
+    box: Real[ArrayLike, "*#batch 4"] | None = None,
+) -> Float[Array, "*batch"]:
+    """The mean similarity of a person's labelled keypoints.
+
+    For a person with none, COCO measures every keypoint to a box three times the size of
+    theirs. Without `box`, such a person's OKS is 0.
+    """
+    found, true, size, spread = as_floats(predicted, truth, area, jnp.asarray(sigmas))
+    if found.shape[-2:] not in ((len(spread), 2), (len(spread), 3)) or true.shape[-2:] != (len(spread), 3):
+        raise InputError(
+            f"{len(spread)} sigmas need predictions of shape (..., {len(spread)}, 2 or 3) and truth of shape "
+            f"(..., {len(spread)}, 3); got {found.shape} and {true.shape}"
+        )
+    labelled = true[..., 2] > 0
+    count = labelled.sum(-1)
+    by_box = ((count == 0) & (box is not None))[..., None]
+    offsets = [found[..., axis] - true[..., axis] for axis in (0, 1)]
+    if box is not None:
+        for axis, (low, high) in enumerate(_tripled(jnp.asarray(box, found.dtype))):
+            outside = jnp.maximum(0, low - found[..., axis]) + jnp.maximum(0, found[..., axis] - high)
+            offsets[axis] = jnp.where(by_box, outside, offsets[axis])
+    used = labelled | by_box
+    x, y = (jnp.where(used, offset, 0) for offset in offsets)
+    total = jnp.where(used, keypoint_similarity((x, y), size, spread), 0).sum(-1)
+    return total / jnp.where(count == 0, len(spread), count).astype(total.dtype)
+
+
+def oks_matrix(
+    predicted: Real[ArrayLike, "D K C"],
+    truth: Real[ArrayLike, "G K 3"],
+    areas: Real[ArrayLike, " G"],
+    sigmas: Real[ArrayLike, " K"] | tuple[float, ...],
+    boxes: Real[ArrayLike, "G 4"] | None = None,
+) -> Float[Array, "D G"]:
+    """The OKS of each of an image's D results with each of its G people."""
+    return jax.vmap(lambda pose: oks(jnp.broadcast_to(pose, (len(areas), *pose.shape)), truth, areas, sigmas, boxes))(
+        jnp.asarray(predicted)
+    )
+
+
+def extent(poses: Real[Array, "*batch K C"]) -> tuple[Float[Array, "*batch 4"], Bool[Array, "*batch"]]:
+    """Each pose's least x and y and greatest x and y, and whether all its values are finite."""
+    (values,) = as_floats(poses)
+    x, y = values[..., 0], values[..., 1]
+    faulty = ~(jnp.isfinite(x) & jnp.isfinite(y) & jnp.isfinite(values[..., -1]))
+    *corners, any_faulty = reduce_together(
+        [x, y, x, y, faulty.astype(values.dtype)],
+        [np.inf, np.inf, -np.inf, -np.inf, 0],
+        [_lesser, _lesser, _greater, _greater, jnp.add],
+    )
+    return jnp.stack(corners, -1), any_faulty == 0
+
+
+def result_area(corners: Array, box: Array | None = None) -> Array:
+    """The area of a result's own box if it has one (NaN if not), else that of its extent."""
+    area = (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])
+    return area if box is None else jnp.where(jnp.isnan(box[..., 2]), area, box[..., 2] * box[..., 3])
+
+
+def reach(truth: Array, area: Array, sigmas: Array, box: Array, cutoff: Array) -> Float[Array, "*batch 4"]:
+    """The rectangle that a pose's extent must touch to have an OKS of `cutoff` with a person.
+
+    A mean reaches `cutoff` only if one of its terms does, which puts that keypoint within a known
+    radius of its label. The radius is widened so that rounding cannot rule a pair out.
+    """
+    scale = jnp.sqrt(-2 * (jnp.log(cutoff) - 1e-6) * (area[..., None] + SPACING))
+    radius = scale * jnp.broadcast_to(2 * sigmas, truth.shape[:-1]) + 1e-6
+    labelled = truth[..., 2] > 0
+    by_box = ~labelled.any(-1, keepdims=True)
+    lows, highs = [], []
+    for axis, (low, high) in enumerate(_tripled(box)):
+        start = jnp.where(by_box, jnp.minimum(low, high), jnp.where(labelled, truth[..., axis], jnp.inf))
+        end = jnp.where(by_box, jnp.maximum(low, high), jnp.where(labelled, truth[..., axis], -jnp.inf))
+        lows.append((start - radius).min(-1))
+        highs.append((end + radius).max(-1))
+    return jnp.stack(lows + highs, -1)
+
+
+def touches(a: Array, b: Array) -> Bool[Array, "*batch"]:
+    return (a[..., 0] <= b[..., 2]) & (b[..., 0] <= a[..., 2]) & (a[..., 1] <= b[..., 3]) & (b[..., 1] <= a[..., 3])
+
+
+def _tripled(box: Array) -> list[tuple[Array, Array]]:
+    starts, sizes = box[..., :2, None], box[..., 2:, None]
+    return [(starts[..., i, :] - sizes[..., i, :], starts[..., i, :] + sizes[..., i, :] * 2) for i in (0, 1)]
+
+
+# Quicker than jnp.minimum and jnp.maximum, which also pass NaN on.
+def _lesser(a: Array, b: Array) -> Array:
+    return jnp.where(a < b, a, b)
+
+
+def _greater(a: Array, b: Array) -> Array:
+    return jnp.where(a > b, a, b)
