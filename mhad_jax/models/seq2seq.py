@@ -1,0 +1,44 @@
+"""A residual sequence-to-sequence GRU, after Martinez, Black and Romero (CVPR 2017)."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from mhad_jax.data.windows import TARGET_FRAMES
+from mhad_jax.models.base import FEATURES, Features, Frames, MotionModel, Scaling, Settings, Size
+from mhad_jax.models.recurrent import GruEncoder
+
+
+class Seq2SeqConfig(Settings, tag="seq2seq", tag_field="kind", frozen=True):
+    width: Size = 256
+
+
+class Seq2Seq(MotionModel):
+    """The decoder is fed its own output, in training too, and predicts each frame's change."""
+
+    def __init__(self, config: Seq2SeqConfig, rngs: nnx.Rngs) -> None:
+        self.scaling = Scaling()
+        self.encoder = GruEncoder(2 * FEATURES, config.width, rngs)
+        self.decoder = _Decoder(config.width, rngs)
+
+    def __call__(self, observed: Frames, key: PRNGKeyArray | None = None) -> Frames:
+        poses = self.scaling.poses(observed)
+        state = self.encoder(jnp.concatenate([poses, self.scaling.steps(observed)], -1))[:, -1]
+        return self.scaling.frames_from_poses(
+            self.decoder(state, poses[:, -1], self.scaling.step_size), observed[:, -1:]
+        )
+
+
+class _Decoder(nnx.Module):
+    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
+        self.cell = nnx.GRUCell(FEATURES, width, rngs=rngs)
+        self.output = nnx.Linear(width, FEATURES, kernel_init=nnx.initializers.zeros, rngs=rngs)
+
+    def __call__(self, state: Array, pose: Array, step_size: Array) -> Features:
+        def step(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+            state = self.cell(*carry)[0]
+            pose = carry[1] + step_size * self.output(state)
+            return (state, pose), pose
+
+        return lax.scan(step, (state, pose), length=TARGET_FRAMES)[1].swapaxes(0, 1)

@@ -1,0 +1,133 @@
+"""Checkpoints: a folder with Orbax arrays and a JSON description, which appears whole or not at all."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import nnx
+
+from mhad_jax.data.toml_files import convert
+from mhad_jax.errors import InputError, blame
+from mhad_jax.files import PathLike, staged
+from mhad_jax.models import MotionModel, build_model
+from mhad_jax.results import check_format_version
+from mhad_jax.training.config import AdaptConfig, TrainConfig
+
+FORMAT_VERSION = 1
+DESCRIPTION = "checkpoint.json"
+_DAMAGED = "the checkpoint is damaged"
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    """How a checkpoint came to be.
+
+    Attributes:
+        data: A hash of the training and validation recordings.
+        log: The metrics log up to `step`.
+        adaptations: The settings of each adaptation since, and `adapted_to` the UTD-MHAD subjects they saw.
+    """
+
+    config: TrainConfig
+    step: int
+    data: str
+    log: list[dict[str, Any]] = []
+    notes: list[str] = []
+    adaptations: tuple[AdaptConfig, ...] = ()
+    adapted_to: tuple[int, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.config.optimiser.steps
+
+    @property
+    def subjects_seen(self) -> set[int]:
+        return {*self.config.subjects, *self.adapted_to}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A model with its scaling. An unfinished run's also has the optimiser's arrays."""
+
+    model: MotionModel
+    description: Description
+    optimiser: tuple[np.ndarray, ...] = ()
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
+    """Writes a new folder, which `load_checkpoint` opens."""
+    if Path(folder).exists():
+        raise InputError(f"{folder} exists, and a checkpoint is never overwritten")
+    arrays = {name: np.asarray(variable[...]) for name, variable in _variables(checkpoint.model).items()}
+    arrays |= {f"optimiser.{i}": np.asarray(leaf) for i, leaf in enumerate(checkpoint.optimiser)}
+    stored = {
+        "format_version": FORMAT_VERSION,
+        "sha256": _digest(arrays),
+        **msgspec.to_builtins(checkpoint.description),
+    }
+    with staged(folder) as scratch:
+        scratch.mkdir()
+        try:
+            ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(scratch / "arrays", arrays)
+        except ValueError as error:  # How TensorStore reports a full disk.
+            raise OSError(None, str(error).partition(" [")[0]) from error
+        (scratch / DESCRIPTION).write_text(json.dumps(stored, indent=1), encoding="utf-8")
+
+
+def load_checkpoint(path: PathLike) -> Checkpoint:
+    """Opens a checkpoint's folder, or the last checkpoint of a finished run's workdir."""
+    folder = Path(path) if (Path(path) / DESCRIPTION).exists() else latest_checkpoint(Path(path))
+    if folder is None:
+        inside = sorted(str(each.parent) for each in Path(path).glob(f"*/{DESCRIPTION}"))
+        raise InputError(f"{path}: holds no checkpoint" + (f"; name one of {', '.join(inside)}" if inside else ""))
+    with blame(folder, ValueError, RecursionError, problem=_DAMAGED):
+        stored = json.loads((folder / DESCRIPTION).read_bytes())
+    check_format_version(stored, FORMAT_VERSION, folder)
+    description = convert(stored, Description, f"{folder}: {_DAMAGED}")
+    if folder != Path(path) and not description.finished:
+        raise InputError(
+            f"{path}: the run is unfinished; resume it with `mhad-jax train`, or name {folder} to use it as it is"
+        )
+
+    model = build_model(description.config.model)
+    variables = _variables(model)
+    try:
+        arrays = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(folder.resolve() / "arrays")
+        intact = _digest(arrays) == stored["sha256"] and all(arrays[k].shape == v.shape for k, v in variables.items())
+    except Exception as error:  # Orbax and TensorStore raise many types on damage.
+        raise InputError(f"{folder}: {_DAMAGED} ({str(error).partition(' [')[0][:200]})") from error
+    if not intact:
+        raise InputError(f"{folder}: {_DAMAGED} (its arrays are not those that were saved)")
+    for name, variable in variables.items():
+        variable.set_value(jax.numpy.asarray(arrays.pop(name)))
+    return Checkpoint(model, description, tuple(arrays[f"optimiser.{i}"] for i in range(len(arrays))))
+
+
+def step_folder(workdir: Path, step: int) -> Path:
+    return workdir / f"step_{step:09d}"
+
+
+def step_folders(workdir: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(workdir.glob("step_" + "[0-9]" * 9))
+
+
+def latest_checkpoint(workdir: Path) -> Path | None:
+    return max(step_folders(workdir), default=None)
+
+
+def _variables(model: MotionModel) -> dict[str, nnx.Variable]:
+    nodes = nnx.iter_graph(model)
+    return {".".join(map(str, ("model", *path))): node for path, node in nodes if isinstance(node, nnx.Variable)}
+
+
+def _digest(arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + np.asarray(arrays[name]).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,124 @@
+"""Typed settings for training and adaptation. The defaults are those of configs/default.toml and adapt.toml."""
+
+import tomllib
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from mhad_jax.data.toml_files import convert, read_toml
+from mhad_jax.errors import InputError
+from mhad_jax.files import PathLike
+from mhad_jax.models import DctMlpConfig, ModelConfig
+from mhad_jax.models.base import Rate, Settings, Weight
+
+Steps = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+Interval = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+Seed = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+OddSubject = Literal[1, 3, 5, 7]
+
+
+class Optimiser(Settings, frozen=True):
+    """AdamW with a linear warm-up and a cosine decay to 0."""
+
+    steps: Steps = 9000
+    batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 768
+    learning_rate: Weight = 0.003
+    warmup_share: Rate = 0.03
+    weight_decay: Weight = 0.05
+    gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+
+
+class Augmentation(Settings, frozen=True):
+    """Each is the most that a window is changed by; 0 turns it off.
+
+    Attributes:
+        mirror: The probability of swapping left and right.
+        blend: The share of another window that is mixed in.
+        amplitude: The change in how far the body moves from its recording's first pose, as a fraction.
+        bone_length, scale: The change in each bone's length, and in the whole body's size, as fractions.
+        joint_shift: A constant shift of each bone along each axis, in metres.
+        yaw: The turn about the vertical, in radians.
+    """
+
+    mirror: Rate = 0.2
+    blend: Rate = 0.4
+    amplitude: Rate = 0.15
+    bone_length: Rate = 0.15
+    joint_shift: Rate = 0.02
+    scale: Rate = 0.1
+    yaw: Weight = 0.4
+
+
+class TrainConfig(Settings, frozen=True):
+    """Only odd subjects can be named: even ones are the test set."""
+
+    seed: Seed = 0
+    subjects: Annotated[tuple[OddSubject, ...], msgspec.Meta(min_length=1)] = (1, 3, 5, 7)
+    validation_subjects: tuple[OddSubject, ...] = ()
+    log_every: Interval = 100
+    checkpoint_every: Interval = 1000
+    model: ModelConfig = DctMlpConfig()
+    optimiser: Optimiser = Optimiser()
+    augmentation: Augmentation = Augmentation()
+
+    def __post_init__(self) -> None:
+        if not {*self.subjects, *self.validation_subjects} <= {1, 3, 5, 7}:
+            raise InputError("only the odd subjects 1, 3, 5 and 7 may train or validate")
+        if set(self.subjects) & set(self.validation_subjects):
+            raise InputError("a subject cannot be in both `subjects` and `validation_subjects`")
+        if self.optimiser.batch_size < getattr(self.model, "members", 1):
+            raise InputError("`batch_size` must be at least the number of `members`, who share it")
+
+
+class AdaptConfig(Settings, frozen=True):
+    """How to fine-tune a trained model on one person.
+
+    Attributes:
+        strategy: Train the "decoder" alone or "all" weights; or all, held back by "replay" or "ewc".
+        replay_share: The share of each batch that replay draws from earlier people.
+        ewc_weight: The strength of EWC's pull towards the earlier weights.
+    """
+
+    strategy: Literal["decoder", "all", "replay", "ewc"] = "all"
+    seed: Seed = 0
+    replay_share: Rate = 0.5
+    ewc_weight: Weight = 1.0
+    optimiser: Optimiser = Optimiser(steps=400, batch_size=384, learning_rate=0.001, warmup_share=0.1)
+    augmentation: Augmentation = Augmentation(
+        mirror=0, blend=0.2, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
+    )
+
+
+Config = TypeVar("Config", TrainConfig, AdaptConfig)
+
+
+def load_config(kind: type[Config], path: PathLike | None = None, overrides: Iterable[str] = ()) -> Config:
+    """The defaults, overlaid with a TOML file and then with overrides such as "optimiser.steps=100"."""
+    table = msgspec.to_builtins(kind())
+    sources = [] if path is None else [str(path)]
+    if path is not None:
+        _overlay(table, read_toml(path))
+    for override in overrides:
+        _overlay(table, _parse_override(override))
+        sources.append(override)
+    return convert(table, kind, " with ".join(sources))
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    key, _, value = override.partition("=")
+    # A shell strips the quotes that TOML wants around a word.
+    is_word = value.isidentifier() and value not in ("true", "false")
+    try:
+        return tomllib.loads(f'{key} = "{value}"' if is_word else override)
+    except tomllib.TOMLDecodeError:
+        raise InputError(f"{override!r} is not a setting; write it like optimiser.steps=100") from None
+
+
+def _overlay(table: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        own = table.get(key)
+        if isinstance(own, dict) and isinstance(value, dict) and value.get("kind", own.get("kind")) == own.get("kind"):
+            _overlay(own, value)
+        else:
+            table[key] = value
