@@ -1,0 +1,84 @@
+"""Choosing a command, parsing its flags, and turning faults into messages."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from mhad_jax import __version__
+from mhad_jax.cli.options import Options
+from mhad_jax.errors import InputError
+
+COMMANDS = {
+    "demo": "Score built-in synthetic motion and poses",
+    "motion": "Score motion predictions: MSE and MPJPE beside zero velocity",
+    "pose": "Score pose results: OKS AP and AR, and LiCC",
+    "compare": "Rank several submissions, with bootstrap intervals",
+    "validate": "Check a submission without its labels",
+    "download": "Fetch and verify the UTD-MHAD skeletons",
+    "windows": "Export observed frames, targets and labels for a model of your own",
+    "train": "Train a motion model",
+    "adapt": "Adapt a trained model to new people",
+    "predict": "Run a trained model on your arrays",
+}
+_HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, flags.Error) as error:
+        return _fail(str(error), BAD_INPUT)
+    except OSError as error:
+        return _fail(
+            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error), BAD_INPUT
+        )
+    except MemoryError:
+        return _fail("there is not enough memory for this input", BAD_INPUT)
+    except KeyboardInterrupt:
+        return _fail("interrupted; no file was left half written", INTERRUPTED)
+    return 0
+
+
+def _run(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        print(f"mhad-jax {__version__}")
+        return
+    try:
+        expanded = flags.FlagValues().read_flags_from_files(arguments)
+    except UnicodeDecodeError:
+        raise InputError("a flag file must be text in UTF-8") from None
+    name = next((argument for argument in expanded if not argument.startswith("-")), None)
+    wants_help = bool(_HELP_FLAGS.intersection(expanded))
+    if name in (None, "help"):
+        listing = "".join(f"\n  {command:<10}{summary}" for command, summary in COMMANDS.items())
+        print(
+            f"Usage: mhad-jax COMMAND [--flag=value ...] [--flagfile=FILE]\n{listing}\n\nSee mhad-jax COMMAND --help."
+        )
+        if expanded and not (wants_help or name):
+            raise InputError("name a command")
+        return
+    if name not in COMMANDS:
+        raise InputError(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+    expanded.remove(name)
+    command, options = importlib.import_module(f"mhad_jax.cli.{name}"), Options()
+    command.define(options)
+    if wants_help:
+        print(f"{COMMANDS[name]}.\n\n{command.__doc__}\n{options.describe()}")
+    else:
+        options.parse(expanded)
+        options.flag_files = [each.partition("=")[2] for each in arguments if each.startswith("--flagfile=")]
+        command.run(options)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"mhad-jax: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,64 @@
+"""Where a command's result goes: the terminal, and the files that were asked for."""
+
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mhad_jax.cli.options import Options
+from mhad_jax.errors import InputError
+from mhad_jax.files import PathLike, check_outputs, write_texts
+from mhad_jax.report.table import Table, terminal_text
+
+if TYPE_CHECKING:
+    from mhad_jax.results import Result
+
+_MEANINGS = {
+    "output": "Write the result to this JSON file.",
+    "report": "Write a self-contained HTML report to this file.",
+    "markdown": "Write the leaderboard to this Markdown file.",
+    "csv": "Write the leaderboard to this CSV file.",
+    "latex": "Write the leaderboard to this LaTeX file.",
+}
+_INPUT_FILES = (
+    "ground_truth",
+    "predictions",
+    "targets",
+    "observed",
+    "labels",
+    "schema",
+    "config",
+    "manifest",
+    "images",
+)
+_INPUT_FOLDERS = ("data", "checkpoint", "photographs")
+
+
+def define(options: Options, *others: str) -> None:
+    for name in ("output", *others):
+        options.text(name, _MEANINGS[name])
+
+
+def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
+    """Refuses outputs that could not be written, or that would replace an input."""
+    outputs = [Path(getattr(options, name)) for name in _MEANINGS if options.given(name)]
+    inputs = [getattr(options, name) for name in (*_INPUT_FILES, *_INPUT_FOLDERS) if options.given(name)]
+    check_outputs(outputs, [*inputs, *options.files, *options.flag_files, *more_inputs])
+    for output in filter(Path.exists, outputs):
+        is_data = output.name == "checkpoint.json" or output.suffix in (".mat", ".zip", ".jpg", ".png")
+        if is_data and any(Path(folder).resolve() in output.resolve().parents for folder in inputs):
+            raise InputError(f"{output} is also an input; choose another output file")
+
+
+def publish(
+    options: Options, result: "Result", heading: str, tables: Iterable[Table], **renderers: Callable[[], str]
+) -> None:
+    """Writes each requested file, all or none, and then prints the tables."""
+    renderers["output"] = result.to_json
+    write_texts({getattr(options, name): render() for name, render in renderers.items() if options.given(name)})
+    show(terminal_text(heading, tables, result.notes))
+
+
+def show(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "replace").decode(encoding))

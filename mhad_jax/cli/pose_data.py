@@ -1,0 +1,44 @@
+"""The flags that say which pose labels to score against, shared by several commands."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mhad_jax.cli.options import Options
+from mhad_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from mhad_jax.pose import GroundTruth
+
+FLAGS = ("schema", "shared_keypoints", "area", "max_results", "fields", "photographs")
+
+
+def define_schema(options: Options) -> None:
+    options.text(
+        "schema", "coco, inclusive, crowdpose, aic, wholebody or a TOML file; by default the keypoint names decide."
+    )
+    options.switch("shared_keypoints", "On 25-keypoint truth, score only COCO's 17.")
+
+
+def define(options: Options) -> None:
+    options.text("ground_truth", "A COCO keypoint file.")
+    define_schema(options)
+    options.choice(
+        "area",
+        ("annotation", "box"),
+        "A person's area: their own, or 0.53 times their box's. By default the schema decides.",
+    )
+    options.integer("max_results", "How many results count in each image.", 20, least=1)
+    options.listing("fields", "Annotation or image fields to break scores down by.")
+    options.text("photographs", "With --report: the folder of images to draw the worst cases on.")
+
+
+def read_truth(options: Options) -> "GroundTruth":
+    from mhad_jax import pose
+
+    if options.photographs and not (options.report and Path(options.photographs).is_dir()):
+        raise InputError("--photographs must be a folder, and needs --report")
+    return pose.read_ground_truth(options.ground_truth, options.schema, area=options.area, fields=options.fields)
+
+
+def arguments(options: Options) -> dict[str, Any]:
+    return {"max_results": options.max_results, "shared_keypoints": options.shared_keypoints}

@@ -1,0 +1,79 @@
+"""Starting JAX for a command: its compilation cache and, on a cluster, the other processes."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from mhad_jax.cli.options import Options
+from mhad_jax.errors import InputError
+from mhad_jax.files import check_writable
+
+_CLUSTER_FLAGS = ("coordinator", "num_processes", "process_id")
+
+
+def define_cluster(options: Options) -> None:
+    options.switch("distributed", "Share the work between the processes of a Slurm, Open MPI or TPU pod job.")
+    options.text("coordinator", "HOST:PORT of process 0, to share the work without a scheduler.")
+    options.integer("num_processes", "With --coordinator: how many processes there are.", least=1)
+    options.integer("process_id", "With --coordinator: this one's number, from 0.")
+    options.integer("peer_timeout", "Seconds of silence after which another process counts as dead.", 30, least=5)
+
+
+def start(options: Options) -> bool:
+    """Returns whether this is one of several processes."""
+    import jax
+
+    _use_cache()
+    manual = any(map(options.given, _CLUSTER_FLAGS))
+    if not (manual or (options.given("distributed") and options.distributed)):
+        return False
+    settings = {}
+    if manual:
+        options.require(*_CLUSTER_FLAGS)
+        settings = {
+            "coordinator_address": options.coordinator,
+            "coordinator_bind_address": options.coordinator,
+            "num_processes": options.num_processes,
+            "process_id": options.process_id,
+            "cluster_detection_method": "deactivate",
+        }
+    try:
+        timeout = options.peer_timeout
+        jax.distributed.initialize(
+            **settings,
+            heartbeat_timeout_seconds=timeout,
+            shutdown_timeout_seconds=timeout,
+            initialization_timeout=4 * timeout,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"cannot join the other processes: {error}") from error
+    return True
+
+
+def is_writer() -> bool:
+    import jax
+
+    return jax.process_index() == 0
+
+
+def _use_cache() -> None:
+    """Whoever can write to the cache can run code, so it is used only if it is private."""
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mhad_jax"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            raise InputError(f"other users can write to {folder}")
+        check_writable(folder)
+    except (OSError, RuntimeError, InputError) as error:
+        print(f"mhad-jax: running without a compilation cache: {error}", file=sys.stderr)
+        return
+    # JAX compiles afresh when it cannot read or write an entry, so that is no news.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,1 @@
+"""Results as tables, figures and HTML. Only the figure modules import Matplotlib."""

@@ -1,0 +1,56 @@
+"""A comparison as a leaderboard and a table of differences."""
+
+from mhad_jax.leaderboard import Comparison
+from mhad_jax.report.names import display_name
+from mhad_jax.report.table import Estimate, Table
+
+
+def heading(comparison: Comparison) -> str:
+    failed = f"; {len(comparison.failures)} could not be scored" if comparison.failures else ""
+    return f"{len(comparison.entries)} submissions ranked{failed}"
+
+
+def leaderboard(comparison: Comparison) -> Table:
+    entries, metrics = comparison.entries, list(comparison.units)
+    details = list(dict.fromkeys(key for entry in entries for key in entry.details))
+    rows = [
+        [
+            entry.name,
+            *(entry.details.get(key, "") for key in details),
+            *(Estimate(entry.metrics[metric], entry.intervals.get(metric)) for metric in metrics),
+        ]
+        for entry in entries
+    ]
+    header = ["Submission", *map(display_name, details), *(display_name(m, comparison.units) for m in metrics)]
+    return Table(f"Leaderboard{_intervals(comparison)}", header, rows, _decimals(comparison))
+
+
+def differences(comparison: Comparison) -> Table:
+    """Each submission against the next one down; the JSON has every pair."""
+    rank = {entry.name: place for place, entry in enumerate(comparison.entries)}
+    rows = [
+        [
+            f"{each.first} - {each.second}",
+            display_name(each.metric, comparison.units),
+            Estimate(each.value, each.interval),
+            None if each.interval is None else "no" if each.interval[0] <= 0 <= each.interval[1] else "yes",
+        ]
+        for each in comparison.differences
+        if rank[each.second] == rank[each.first] + 1
+    ]
+    header = ["Pair", "Metric", "Difference", "Interval excludes 0"]
+    return Table(f"Paired differences between neighbours{_intervals(comparison)}", header, rows, _decimals(comparison))
+
+
+def tables(comparison: Comparison) -> list[Table]:
+    failures = Table("Not scored", ["Submission", "Reason"], list(comparison.failures.items()))
+    return [table for table in (leaderboard(comparison), differences(comparison), failures) if table.rows]
+
+
+def _intervals(comparison: Comparison) -> str:
+    has_intervals = comparison.entries[0].intervals
+    return f", with {100 * comparison.settings['confidence']:g}% intervals" if has_intervals else ""
+
+
+def _decimals(comparison: Comparison) -> int:
+    return 3 if "ap" in comparison.units else 2

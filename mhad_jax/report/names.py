@@ -1,0 +1,28 @@
+"""What metrics are called in tables and figures."""
+
+from collections.abc import Mapping
+
+_NAMES = {
+    "mse": "MSE",
+    "mpjpe": "MPJPE",
+    "pa_mpjpe": "PA-MPJPE",
+    "licc": "LiCC",
+    "licc_matched": "LiCC, matched people",
+    "licc_all_keypoints": "LiCC, all keypoints",
+    "licc_tie_share": "Share tied",
+    "pck": "PCK",
+}
+
+
+def display_name(metric: str, units: Mapping[str, str] | None = None) -> str:
+    """With `units`, followed by the metric's unit."""
+    base, _, frame = metric.removeprefix("zero_velocity_").partition("_up_to_")
+    head, _, area = base.partition("_")
+    name = f"{head.upper()} {area}".strip() if head.rstrip("0123456789") in ("ap", "ar") else None
+    name = name or _NAMES.get(base, base.replace("_", " ").capitalize())
+    name = (
+        ("Zero-velocity " if metric.startswith("zero_velocity_") else "")
+        + name
+        + (f" up to frame {frame}" if frame else "")
+    )
+    return f"{name} ({units[metric]})" if units and units.get(metric, "fraction") != "fraction" else name

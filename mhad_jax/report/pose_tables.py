@@ -1,0 +1,61 @@
+"""A pose result and its analysis as tables."""
+
+from typing import Any
+
+from mhad_jax.pose.analysis import Analysis
+from mhad_jax.pose.consistency import FIGURES
+from mhad_jax.pose.localisation import KINDS
+from mhad_jax.pose.result import PoseResult
+from mhad_jax.report.names import display_name
+from mhad_jax.report.table import Table
+
+_ERRORS_CAPTION = (
+    "Good: keypoint similarity of 0.85 or more. Jitter: 0.5 to 0.85. Inversion: on the other side's joint. "
+    "Swap: on another person's. Miss: none of these. People who just miss a match are included."
+)
+_PEOPLE_CAPTION = "Other people are ignored, and unmatched results count only on images where the group appears."
+
+
+def heading(result: PoseResult) -> str:
+    counts, settings = result.counts, result.settings
+    return (
+        f"{counts['results']:,} results against {counts['people']:,} people in {counts['images']:,} images; "
+        f"{settings['schema']} schema, {settings['keypoints']} keypoints"
+    )
+
+
+def tables(result: PoseResult) -> list[Table]:
+    scores = result.metrics
+    parts = ("", "50", "75", "_medium", "_large")
+    rows = [[name.upper(), *(scores[name + part] for part in parts)] for name in ("ap", "ar")]
+    found = [Table("OKS scores (0 to 1)", ["", "0.50:0.95", "OKS 0.50", "OKS 0.75", "Medium", "Large"], rows, 4)]
+    if scores["licc"] is not None:
+        header = [*map(display_name, FIGURES), "Conflicting labels"]
+        row = [*(scores[name] for name in FIGURES), result.counts["conflicting_labels"]]
+        found.append(Table("Limb consistency (0 to 1)", header, [row], 4))
+    return found + (analysis_tables(result.analysis) if result.analysis else [])
+
+
+def analysis_tables(analysis: Analysis) -> list[Table]:
+    groups = [
+        ("Keypoint group", analysis.by_keypoint_group, "AP and AR as if only the group's keypoints existed."),
+        ("Number of limb differences", analysis.by_limb_difference_count, _PEOPLE_CAPTION),
+        ("Place of limb difference", analysis.by_limb_difference_place, _PEOPLE_CAPTION),
+        ("Occluded keypoints", analysis.by_occluded_keypoints, _PEOPLE_CAPTION),
+    ]
+    found = [_of_rows(f"By {name.lower()}", name, rows, caption) for name, rows, caption in groups if rows]
+    found += [_of_rows(f"By {name}", name, rows, _PEOPLE_CAPTION) for name, rows in analysis.by_field.items() if rows]
+    found.append(_of_rows("Localisation errors (share of keypoints)", "", {"All": analysis.errors}, _ERRORS_CAPTION))
+    if analysis.phantoms:
+        caption = f"Joints that the labels rule out, reported with confidence {analysis.settings['phantom_confidence']:g} or more."
+        found.append(_of_rows("Phantom joints", "", {"All": analysis.phantoms}, caption))
+    by_keypoint = {name: {k: v for k, v in row.items() if k not in KINDS} for name, row in analysis.by_keypoint.items()}
+    caption = f"Similarity and PCK (within {analysis.settings['pck_threshold']:g} of the box's longer side) are over matched people."
+    return [*found, _of_rows("By keypoint", "Keypoint", by_keypoint, caption)]
+
+
+def _of_rows(title: str, first_column: str, rows: dict[str, dict[str, Any]], caption: str) -> Table:
+    """Leaves out columns that are empty throughout."""
+    columns = [key for key in next(iter(rows.values())) if any(row[key] is not None for row in rows.values())]
+    cells = [[name, *(row[key] for key in columns)] for name, row in rows.items()]
+    return Table(title, [first_column, *map(display_name, columns)], cells, caption=caption)
