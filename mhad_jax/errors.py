@@ -18,11 +18,12 @@ def first_few(items: Iterable[object], limit: int = 5) -> str:
 @contextmanager
 def blame(source: object, *causes: type[BaseException], problem: str = "") -> Iterator[None]:
     """Turns `causes`, as raised by a file reader, into an `InputError` that names `source`."""
+    caught: tuple[type[BaseException], ...] = (OSError, *causes)
     try:
         yield
     except InputError:
         raise
-    except (OSError, *causes) as error:
+    except caught as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{source}: {error.strerror}") from error
         raise InputError(f"{source}: {problem} ({error})" if problem else f"{source}: {error}") from error

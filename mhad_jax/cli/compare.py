@@ -60,7 +60,9 @@ def _pose(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) ->
     else:
         options.forbid(("fields",), "without --report")
     arguments = bootstrap | pose_data.arguments(options)
-    return pose.compare(pose_data.read_truth(options), files, on_result=report and report.add, **arguments), report
+    return pose.compare(
+        pose_data.read_truth(options), files, on_result=report.add if report else None, **arguments
+    ), report
 
 
 def _motion(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) -> tuple["Comparison", Any]:
@@ -70,12 +72,12 @@ def _motion(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) 
         raise InputError("give --ground_truth for poses, or --data or --targets for motion")
     options.forbid(pose_data.FLAGS, "without --ground_truth")
     reference, report = motion_data.reference(options), None
-    arguments = bootstrap | reference.arguments | {"per_sequence": bool(options.report)}
+    arguments: dict[str, Any] = bootstrap | reference.arguments | {"per_sequence": bool(options.report)}
     if options.report:
         from mhad_jax.report.sections import MotionComparisonReport
 
         report = MotionComparisonReport(files, reference.targets, options.layout, reference.settings)
-    comparison = motion.compare(files, reference.targets, on_result=report and report.add, **arguments)
+    comparison = motion.compare(files, reference.targets, on_result=report.add if report else None, **arguments)
     comparison.settings.update(reference.settings)
     comparison.notes.extend(reference.notes)
     return comparison, report

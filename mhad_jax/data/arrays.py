@@ -43,7 +43,8 @@ def read_array(path: PathLike, role: str) -> np.ndarray:
         with blame(path, *_NPY_ERRORS, problem=_NPY_PROBLEM):
             return to_numpy(np.lib.format.open_memmap(path, mode="r"), path)
     if suffix == ".npz":
-        return to_numpy(*read_npz(path, role).values(), path)
+        (array,) = read_npz(path, role).values()
+        return to_numpy(array, path)
     if suffix == ".mat":
         with blame(path), Path(path).open("rb") as file:
             return read_mat(file, path, role)

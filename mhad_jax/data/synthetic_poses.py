@@ -153,7 +153,7 @@ def _existing_keypoints(rng: np.random.Generator, schema: Schema, count: int) ->
     exists[:, ends] = False
     for end in ends:
         has_it = (rng.random(count) < 0.12) & ~exists[:, [e for e in schema.exclusions[end] if e in ends]].any(1)
-        exists[np.ix_(has_it, schema.exclusions[end])] = False
+        exists[np.ix_(np.flatnonzero(has_it), np.array(schema.exclusions[end]))] = False
         exists[has_it, end] = True
     return exists
 

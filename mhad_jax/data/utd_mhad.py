@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -98,7 +98,7 @@ def verified_contents(data: PathLike, names: Iterable[str]) -> tuple[dict[str, b
 
 
 @contextmanager
-def _openers(data: Path) -> Iterator[dict[str, Callable[[], IO[bytes]]]]:
+def _openers(data: Path) -> Iterator[dict[str, Callable[[], IO[Any]]]]:
     if data.is_dir():
         paths = [*sorted(data.glob("*/*/*_skeleton.mat")), *sorted(data.glob("*/*_skeleton.mat"))]
         paths += data.glob("*_skeleton.mat")  # The nearest copy of a name wins.

@@ -103,8 +103,9 @@ def _update(state: PoseAccumulator, truth: TruthBatch, *results: Any) -> PoseAcc
     record_of = functools.partial(image_record, schema=state.schema, protocol=state.protocol)
     records, finite = jax.vmap(record_of)(truth, *results)
     capacity, real = len(state.records.fingerprint), jnp.asarray(truth.mask, bool)
-    fits = (truth.image_index >= 0) & (truth.image_index < capacity)
-    slot = jnp.where(real & fits, truth.image_index, capacity)
+    index = jnp.asarray(truth.image_index)
+    fits = (index >= 0) & (index < capacity)
+    slot = jnp.where(real & fits, index, capacity)
     winners = state.records.fingerprint.at[slot].max(records.fingerprint, mode="drop")
     slot = jnp.where(winners.at[slot].get(mode="clip") == records.fingerprint, slot, capacity)
     return dataclasses.replace(

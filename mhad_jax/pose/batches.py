@@ -76,7 +76,8 @@ def truth_batches(
         people = ranges(labels.scene_starts[scene], sizes)
         present = np.arange(max(1, labels.scene_sizes.max())) < sizes[:, None]
         columns = labels.keypoints, labels.areas, labels.boxes, labels.crowd, labels.ignored
-        batches.append(TruthBatch(index, mask, *(_spread(each[people], present) for each in columns), present))
+        keypoints, areas, boxes, crowd, ignored = (_spread(each[people], present) for each in columns)
+        batches.append(TruthBatch(index, mask, keypoints, areas, boxes, crowd, ignored, present))
     return batches
 
 

@@ -1,7 +1,7 @@
 """Readers for COCO ground-truth and results files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,11 +16,12 @@ from mhad_jax.pose.ids import IdIndex, as_ids
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.schema import SCHEMA_HELP, AreaSource, Schema, load_schema, schema_for_names
 
+Record = TypeVar("Record")
 _SWAP_HINT = "are the ground truth and the results swapped?"
 
 
-class _WrappedResults(msgspec.Struct):
-    annotations: list[ResultRecord]
+class _WrappedResults(msgspec.Struct, Generic[Record]):
+    annotations: list[Record] | None = None
 
 
 class TruthFile(msgspec.Struct):
@@ -89,12 +90,15 @@ def ground_truth_of(
 
 def read_predictions(path: PathLike) -> Predictions:
     """Reads COCO results: a list, or an object with `annotations`, as .json or .jsonl, plain or .gz."""
-    return predictions_of(read_result_records(path), str(path))
+    return predictions_of(read_result_records(path, ResultRecord), str(path))
 
 
-def read_result_records(path: PathLike) -> list[ResultRecord]:
-    file = read_json(path, list[ResultRecord] | _WrappedResults, line=ResultRecord)
-    return file if isinstance(file, list) else file.annotations
+def read_result_records(path: PathLike, record: Any, *, nan_as_null: bool = False) -> list[Any]:
+    file = read_json(path, list[record] | _WrappedResults[record], record, nan_as_null=nan_as_null)
+    results = file if isinstance(file, list) else file.annotations
+    if results is None:
+        raise InputError(f"{path}: holds neither a list of results nor an object with `annotations`")
+    return results
 
 
 def predictions_of(results: Sequence[ResultRecord], source: str) -> Predictions:

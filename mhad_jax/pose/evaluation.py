@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 from mhad_jax.distributed import check_same_input
 from mhad_jax.errors import InputError
@@ -77,8 +78,8 @@ def evaluate(
         },
         devices=placement.device_count,
         notes=notes,
-        precision=stacked.precision.transpose(2, 3, 0, 1),
-        recall=stacked.recall.transpose(2, 0, 1),
+        precision=np.transpose(stacked.precision, (2, 3, 0, 1)),
+        recall=np.transpose(stacked.recall, (2, 0, 1)),
         counts={
             "images": len(truth.images),
             "people": len(matches.people),

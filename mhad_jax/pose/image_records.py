@@ -71,7 +71,7 @@ def image_record(
     scores = jnp.where(mask, scores, -jnp.inf)
     best = jnp.argsort(-scores, stable=True)[: protocol.max_results]
     real, present = mask[best], jnp.asarray(truth.person_mask, bool)
-    similarity = oks_matrix(poses[best], truth.keypoints, truth.areas, schema.sigmas, truth.boxes)
+    similarity = oks_matrix(poses[best], truth.keypoints, truth.areas, np.array(schema.sigmas), truth.boxes)
     lanes = jnp.where(real[:, None] & present[None], matching.threshold_lanes(similarity, protocol), _NO_LANES)
     pairs = matching.pairs_of_matrix(similarity, lanes)
     crowd = jnp.asarray(truth.crowd, bool)

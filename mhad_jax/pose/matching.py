@@ -27,13 +27,13 @@ class Pairs(NamedTuple):
 
     Attributes:
         lanes: The lanes whose threshold the pair's OKS meets.
-        count: How many entries are real; the rest are padding.
+        length: How many entries are real; the rest are padding.
     """
 
     result: Int[Array, " E"]
     person: Int[Array, " E"]
     lanes: UInt32[Array, " E"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]
 
 
 def match_pairs(
@@ -45,7 +45,7 @@ def match_pairs(
     """
     size = len(pairs.result)
     position = jnp.arange(size, dtype=jnp.int32)
-    ends_turn = (pairs.result != jnp.roll(pairs.result, -1)) | (position + 1 == pairs.count)
+    ends_turn = (pairs.result != jnp.roll(pairs.result, -1)) | (position + 1 == pairs.length)
     # A result goes through its pairs twice: for people who count, then for ignored ones.
     offers = jnp.concatenate([pairs.lanes & counted[pairs.person], pairs.lanes & ~counted[pairs.person]])
     keeps = jnp.where(crowd[pairs.person], np.uint32(0), _ALL_LANES)
@@ -68,10 +68,10 @@ def match_pairs(
         unmatched = jnp.where(done, _ALL_LANES, unmatched & ~gained)
         return entry, again, jnp.where(done, entry, first), unmatched, taken, won, load(entry, again, taken)
 
-    zero, taken = jnp.zeros_like(pairs.count, jnp.int32), jnp.zeros_like(offers, shape=counted.shape)
+    zero, taken = jnp.zeros_like(pairs.length, jnp.int32), jnp.zeros_like(offers, shape=counted.shape)
     every_lane = jnp.full_like(offers, _ALL_LANES, shape=())
     start = zero, zero, zero, every_lane, taken, jnp.zeros_like(offers), load(zero, zero, taken)
-    won = lax.while_loop(lambda state: state[0] < pairs.count, step, start)[5]
+    won = lax.while_loop(lambda state: state[0] < pairs.length, step, start)[5]
     return won[:size], won[size:]
 
 

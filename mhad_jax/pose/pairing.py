@@ -111,8 +111,8 @@ def _on_devices(truth: GroundTruth, cutoff: float, placement: Placement) -> tupl
     key = cutoff, placement.devices
     if key not in truth.prepared:
         size = padded_size(_People, len(truth))
-        arrays = (padded(array, size) for array in (truth.keypoints, truth.areas, truth.boxes))
-        people = jax.device_put(_People(*arrays, np.array(truth.schema.sigmas)), placement.replicated)
+        arrays = [padded(array, size) for array in (truth.keypoints, truth.areas, truth.boxes)]
+        people = _People(*jax.device_put([*arrays, np.array(truth.schema.sigmas)], placement.replicated))
         truth.prepared[key] = (people, _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff))
     return truth.prepared[key]
 

@@ -103,7 +103,7 @@ def _hits_needed(people: Int[Array, ""]) -> Int[Array, " 101"]:
     """The fewest hits whose float64 recall reaches each level; in integers, so that float32 agrees."""
     hundreds, rest = jnp.divmod(people, 100)
     whole, fraction = jnp.divmod(_PERCENTS * rest, 100)
-    return _PERCENTS * hundreds + whole + ((fraction > 0) | _ROUNDED_UP)
+    return hundreds * _PERCENTS + whole + ((fraction > 0) | _ROUNDED_UP)
 
 
 def _running_sum(counts: Array) -> Array:

@@ -4,6 +4,8 @@ A prediction is (K, 2) or (K, 3): x, y and a confidence that OKS does not use. T
 x, y and v, where v > 0 means labelled. A box is x, y, width, height. Batch axes broadcast.
 """
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Real
 from mhad_jax.errors import InputError
 from mhad_jax.numerics import as_floats, reduce_together
 from mhad_jax.pose.protocol import SPACING
+
+Sigmas = Real[ArrayLike, " K"] | Sequence[ArrayLike]
 
 
 def keypoint_similarity(offsets: tuple[Array, Array], area: Array, sigmas: Array) -> Float[Array, "*batch K"]:
@@ -25,7 +29,7 @@ def oks(
     predicted: Real[ArrayLike, "*#batch K C"],
     truth: Real[ArrayLike, "*#batch K 3"],
     area: Real[ArrayLike, "*#batch"],
-    sigmas: Real[ArrayLike, " K"] | tuple[float, ...],
+    sigmas: Sigmas,
     box: Real[ArrayLike, "*#batch 4"] | None = None,
 ) -> Float[Array, "*batch"]:
     """The mean similarity of a person's labelled keypoints.
@@ -57,13 +61,13 @@ def oks_matrix(
     predicted: Real[ArrayLike, "D K C"],
     truth: Real[ArrayLike, "G K 3"],
     areas: Real[ArrayLike, " G"],
-    sigmas: Real[ArrayLike, " K"] | tuple[float, ...],
+    sigmas: Sigmas,
     boxes: Real[ArrayLike, "G 4"] | None = None,
 ) -> Float[Array, "D G"]:
     """The OKS of each of an image's D results with each of its G people."""
-    return jax.vmap(lambda pose: oks(jnp.broadcast_to(pose, (len(areas), *pose.shape)), truth, areas, sigmas, boxes))(
-        jnp.asarray(predicted)
-    )
+    return jax.vmap(
+        lambda pose: oks(jnp.broadcast_to(pose, (*jnp.shape(areas), *pose.shape)), truth, areas, sigmas, boxes)
+    )(jnp.asarray(predicted))
 
 
 def extent(poses: Real[Array, "*batch K C"]) -> tuple[Float[Array, "*batch 4"], Bool[Array, "*batch"]]:

@@ -58,7 +58,7 @@ def limb_difference_groups(truth: GroundTruth) -> tuple[dict[str, np.ndarray], d
     regions = {
         name: [end for end in ends if end in members] for name, members in groups.items() if name != RESIDUAL_ENDS
     }
-    places = {name: truth.labelled[:, members].any(1) for name, members in regions.items()}
+    places: dict[str, Any] = {name: truth.labelled[:, members].any(1) for name, members in regions.items()}
     places |= {truth.schema.keypoints[end]: truth.labelled[:, end] for end in ends}
     return {str(count): number == count for count in np.unique(number)}, places
 

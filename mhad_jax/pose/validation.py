@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import msgspec
 
-from mhad_jax.data.json_files import count_numbers, read_json
+from mhad_jax.data.json_files import count_numbers
 from mhad_jax.errors import InputError, first_few
 from mhad_jax.files import PathLike
 from mhad_jax.pose import coco_json, coco_records, packing
@@ -13,10 +13,6 @@ from mhad_jax.pose.coco_records import ResultRecord
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.schema import Schema
 from mhad_jax.tiling import Placement
-
-
-class _Wrapped(msgspec.Struct):
-    annotations: list[msgspec.Raw]
 
 
 def validate(
@@ -31,16 +27,16 @@ def validate(
     source, problems = str(predictions), []
     for nan_as_null in (False, True):
         try:
-            file = read_json(predictions, list[msgspec.Raw] | _Wrapped, msgspec.Raw, nan_as_null=nan_as_null)
+            raws = coco_json.read_result_records(predictions, msgspec.Raw, nan_as_null=nan_as_null)
             break
         except InputError as error:
             problems.append(str(error))
     else:
         return problems[-1:]
-    results = _decode_each(file if isinstance(file, list) else file.annotations, source, problems)
+    results = _decode_each(raws, source, problems)
     try:
         _mend_fields(results, truth, source, problems)
-        found = coco_json.predictions_of([each for each in results if each], source)
+        found = coco_json.predictions_of(results, source)
         with jax.enable_x64(True):
             packed = packing.pack_unchecked(truth, found, Placement.local(float64=True), shared_keypoints)
         problems += packing.problems(packed)
@@ -67,6 +63,7 @@ def _mend_fields(results: list[Any], truth: GroundTruth, source: str, problems: 
     """Notes each faulty field and puts a sound one in its place, so that later checks still see every record."""
     decoded = [each for each in results if each]
     if not decoded:
+        results.clear()
         return
     width = coco_json.usual_width([each.keypoints for each in decoded]) or 3 * len(truth.schema)
     model = next((each for each in decoded if count_numbers(each.keypoints) == width), None)

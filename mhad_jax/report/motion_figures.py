@@ -55,7 +55,7 @@ def _bars(result: MotionResult, label: str, series: dict[str, str], axis_label: 
         for i, ((title, name), colour) in enumerate(zip(series.items(), (BLUE, "#bbbbbb"), strict=False)):
             shift = 0.4 * (i - (len(series) - 1) / 2)
             axes.bar(places + shift, [row[name] for row in rows.values()], 0.4, color=colour, label=title)
-        slant = {"rotation": 40, "ha": "right"} if picture.wide else {}
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if picture.wide else {}
         axes.set_xticks(places, [label_name(result, label, value) for value in rows], **slant)
         axes.set(xlabel=label.capitalize(), ylabel=axis_label)
         figure.legend(loc="outside upper center", ncols=2)

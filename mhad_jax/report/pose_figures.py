@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
+from matplotlib.lines import Line2D
 from PIL import Image
 
 from mhad_jax.pose.analysis import Case
@@ -64,7 +64,7 @@ def _skeleton(result: PoseResult) -> Picture:
         axes = figure.subplots()
         _draw_pose(axes, pose, usable.any(0), truth.schema, color="#bbbbbb", zorder=1)
         size = 130 if len(pose) <= 30 else 25
-        dots = axes.scatter(*pose.T, c=errors, s=size, cmap="viridis_r", edgecolors="white", zorder=2)
+        dots = axes.scatter(pose[:, 0], pose[:, 1], c=errors, s=size, cmap="viridis_r", edgecolors="white", zorder=2)
         axes.set(xlabel="x (fraction of box width)", ylabel="y (fraction of box height)", xlim=(0, 1), ylim=(1, 0))
         axes.set_box_aspect(1.6)
         figure.colorbar(dots, label="1 - mean keypoint similarity (0 to 1)")
@@ -97,16 +97,9 @@ def _worst_cases(result: PoseResult, photographs: Path | None) -> Picture:
     with drawing(picture, 10.6, 2.7 * rows + 0.3) as figure:
         for number, case in enumerate(cases, 1):
             without_photograph += not _draw_case(figure.add_subplot(rows, 4, number), result, case, photographs)
-        styles = {
-            "Truth": {"color": BLUE, "marker": "o"},
-            "Prediction": {"color": VERMILION, "marker": "x", "ls": "--"},
-        }
-        figure.legend(
-            [mpl.lines.Line2D([], [], **style) for style in styles.values()],
-            styles,
-            loc="outside upper center",
-            ncols=2,
-        )  # type: ignore[arg-type]
+        truth = Line2D([], [], color=BLUE, marker="o", label="Truth")
+        prediction = Line2D([], [], color=VERMILION, marker="x", linestyle="--", label="Prediction")
+        figure.legend(handles=[truth, prediction], loc="outside upper center", ncols=2)
     if photographs and without_photograph:
         picture.caption += f" {without_photograph} of their photographs could not be read from the folder."
     return picture

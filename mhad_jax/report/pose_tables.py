@@ -47,11 +47,11 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
     found += [_of_rows(f"By {name}", name, rows, _PEOPLE_CAPTION) for name, rows in analysis.by_field.items() if rows]
     found.append(_of_rows("Localisation errors (share of keypoints)", "", {"All": analysis.errors}, _ERRORS_CAPTION))
     if analysis.phantoms:
-        caption = f"Joints that the labels rule out, reported with confidence {analysis.settings['phantom_confidence']:g} or more."
-        found.append(_of_rows("Phantom joints", "", {"All": analysis.phantoms}, caption))
+        caption = "Joints that the labels rule out, reported with confidence {phantom_confidence:g} or more."
+        found.append(_of_rows("Phantom joints", "", {"All": analysis.phantoms}, caption.format(**analysis.settings)))
     by_keypoint = {name: {k: v for k, v in row.items() if k not in KINDS} for name, row in analysis.by_keypoint.items()}
-    caption = f"Similarity and PCK (within {analysis.settings['pck_threshold']:g} of the box's longer side) are over matched people."
-    return [*found, _of_rows("By keypoint", "Keypoint", by_keypoint, caption)]
+    caption = "Similarity and PCK (within {pck_threshold:g} of the box's longer side) are over matched people."
+    return [*found, _of_rows("By keypoint", "Keypoint", by_keypoint, caption.format(**analysis.settings))]
 
 
 def _of_rows(title: str, first_column: str, rows: dict[str, dict[str, Any]], caption: str) -> Table:

@@ -17,7 +17,7 @@ from mhad_jax.errors import InputError
 from mhad_jax.tiling import Placement
 from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.config import AdaptConfig
-from mhad_jax.training.loop import Anchor, Recipe, run_steps
+from mhad_jax.training.loop import Anchor, Recipe, run_steps, split_model
 from mhad_jax.training.sampling import Pool
 
 NEEDS_MEMORY = ("replay", "ewc")
@@ -43,11 +43,10 @@ def adapt(
     size = config.optimiser.batch_size
     if size < getattr(checkpoint.description.config.model, "members", 1):
         raise InputError("`batch_size` must be at least the number of the model's `members`, who share it")
-    definition, weights, fixed = nnx.split(
-        checkpoint.model, _DECODER if config.strategy == "decoder" else nnx.Param, ...
-    )
+    definition, weights, fixed = split_model(checkpoint.model, _DECODER if config.strategy == "decoder" else nnx.Param)
     recipe = Recipe(definition, config.optimiser, config.augmentation, (size,), Placement.local())
-    pools, anchor = (Pool.of(recordings),), None
+    pools: tuple[Pool, ...] = (Pool.of(recordings),)
+    anchor = None
     if config.strategy == "replay":
         replayed = int(config.replay_share * size)
         pools, recipe = (*pools, Pool.of(*memory)), recipe._replace(shares=(size - replayed, replayed))

@@ -65,6 +65,12 @@ class Recipe(NamedTuple):
         return model.loss(batch[:, :OBSERVED_FRAMES], batch[:, OBSERVED_FRAMES:], model_key)
 
 
+def split_model(model: nnx.Module, trained: Any = nnx.Param) -> tuple[nnx.GraphDef, nnx.State, nnx.State]:
+    """The model's structure, the weights that `trained` selects, and the rest."""
+    definition, weights, *fixed = nnx.split(model, trained, ...)
+    return definition, weights, fixed[0]
+
+
 def run_steps(
     recipe: Recipe,
     progress: Progress,

@@ -28,7 +28,7 @@ from mhad_jax.training import checkpoints
 from mhad_jax.training.checkpoints import Checkpoint, Description
 from mhad_jax.training.config import TrainConfig
 from mhad_jax.training.inference import score
-from mhad_jax.training.loop import Progress, Recipe, run_steps
+from mhad_jax.training.loop import Progress, Recipe, run_steps, split_model
 from mhad_jax.training.sampling import Pool
 
 _LOG, _CURVE, _LOCK = "metrics.jsonl", "loss.png", ".lock"
@@ -104,7 +104,7 @@ def train_on(
 def _optimise(checkpoint: Checkpoint, pool: Pool, held_out: Windows | None, workdir: Path, shown: bool) -> Checkpoint:
     config, start = checkpoint.description.config, checkpoint.description.step
     total = config.optimiser.steps
-    definition, weights, fixed = nnx.split(checkpoint.model, nnx.Param, ...)
+    definition, weights, fixed = split_model(checkpoint.model)
     recipe = Recipe(
         definition, config.optimiser, config.augmentation, (config.optimiser.batch_size,), Placement.local()
     )

@@ -21,13 +21,13 @@ class Pool(NamedTuple):
     """Recordings end to end, padded so that pools of a similar size share a compiled step.
 
     Attributes:
-        starts, origins: For each of `count` windows, its first frame and that of its recording.
+        starts, origins: For each of `length` windows, its first frame and that of its recording.
     """
 
     frames: Float[Array, "F 60"]
     starts: Int[Array, " W"]
     origins: Int[Array, " W"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]
 
     @classmethod
     def of(cls, *groups: Sequence[Recording]) -> "Pool":
@@ -56,7 +56,7 @@ def draw(pool: Pool, size: int, settings: Augmentation, key: PRNGKeyArray) -> Ba
     def uniform(*shape: int) -> Array:
         return jax.random.uniform(next(keys), (size, *shape), minval=-1)
 
-    window = jax.random.randint(next(keys), (size,), 0, pool.count)
+    window = jax.random.randint(next(keys), (size,), 0, pool.length)
     frames = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(pool.frames, start, WINDOW_FRAMES))(
         pool.starts[window]
     )

@@ -1,0 +1,1 @@
+"""The throughput suite. Run it from the checkout with `python -m benchmarks`."""

@@ -1,0 +1,150 @@
+"""Pose scoring against the Rust evaluators."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+
+from benchmarks.peers import COCO_STYLE, Peers
+from benchmarks.processes import START_JAX, command_row, peak_megabytes
+from benchmarks.timing import OURS, Row, compilations_during, race
+from mhad_jax import pose
+from mhad_jax.data.synthetic_poses import boxes_of, synthetic_poses
+from mhad_jax.pose.curves import SUMMARIES
+
+VAL = "val-sized"
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "100 images": {"images": 100},
+    VAL: {},
+    "val-sized, badly localised": {"error": 3.0},
+    "val-sized, crowded": {"people_per_image": 14},
+    "val-sized, 3 results an image": {"results_per_image": 3},
+    "val-sized, 25 keypoints": {"schema": "inclusive"},
+    "val-sized, 133 keypoints": {"schema": "wholebody"},
+    "10 times val": {"images": 50_000},
+}
+_QUICK = ("100 images", VAL)
+# Peers need a Python float for every coordinate on their in-memory route, which larger inputs cannot afford.
+_MOST_RECORD_VALUES = 10**7
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    name: str
+    truth: Path
+    results: Path
+    boxed: Path
+
+    @classmethod
+    def synthetic(cls, name: str, scratch: Path, **options: Any) -> "Workload":
+        sample = synthetic_poses(**WORKLOADS[name] | options)
+        workload = cls(name, *(scratch / f"{role} {options}.json" for role in ("truth", "results", "boxed")))
+        workload.truth.write_bytes(msgspec.json.encode(sample.coco_truth()))
+        workload.results.write_bytes(msgspec.json.encode(sample.coco_results()))
+        workload.boxed.write_bytes(msgspec.json.encode(sample.coco_results(with_boxes=True)))
+        return workload
+
+    @classmethod
+    def real(cls, results: Path, scratch: Path) -> "Workload":
+        records = json.loads(results.read_text())
+        for record in records:
+            record.setdefault("bbox", boxes_of(np.reshape(record["keypoints"], (1, -1, 3)))[0].tolist())
+        (boxed := scratch / "real boxed.json").write_text(json.dumps(records))
+        return cls(f"real {results.parent.name}/{results.stem}", results.with_name("truth.json"), results, boxed)
+
+
+def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Iterator[Row]:
+    for name in _QUICK if quick else WORKLOADS:
+        workload = Workload.synthetic(name, scratch, seed=seed)
+        yield from _interfaces(workload, is_large=name != "100 images")
+        if name == "100 images":
+            yield command_row(
+                "pose, 100 images",
+                ["pose", f"--ground_truth={workload.truth}", f"--predictions={workload.results}"],
+                scratch,
+            )
+        if name == VAL:
+            yield _bootstrap(workload, Workload.synthetic(name, scratch, seed=seed, model_seed=1))
+    for pattern in ("coco_val250/model*.json", "coco_small/model.json") if real_data else ():
+        for results in sorted((real_data / "keypoints").glob(pattern)):  # type: ignore[operator]
+            yield from _interfaces(Workload.real(results, scratch), is_large=False)
+
+
+def _summaries(truth: pose.GroundTruth, found: pose.Predictions) -> list[float]:
+    metrics = pose.evaluate(truth, found).metrics
+    return [-1 if metrics[name] is None else metrics[name] for name in SUMMARIES]
+
+
+def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
+    name = workload.name
+    truth, found = pose.read_ground_truth(workload.truth), pose.read_predictions(workload.results)
+    peers = Peers(workload.truth, workload.results, workload.boxed, truth.schema.sigmas)
+    order = np.argsort(found.image_ids, kind="stable")
+    arrays = {"image_ids": found.image_ids[order], "keypoints": found.keypoints[order], "scores": found.scores[order]}
+    with_boxes = arrays | {"boxes": boxes_of(arrays["keypoints"])}
+
+    rivals = peers.on_loaded_data(with_boxes)
+    row = race("loaded data", name, {OURS: lambda: _summaries(truth, found)} | rivals, target=2 if is_large else None)
+    similar = found.select(np.random.default_rng(0).random(len(found)) < 0.9)
+    row.extra["compilations for other predictions"] = compilations_during(lambda: pose.evaluate(truth, similar))
+    yield row
+    if name in (VAL, "val-sized, 25 keypoints"):
+        yield _in_jit(name, truth, found, rivals)
+    del rivals
+
+    if found.keypoints.size < _MOST_RECORD_VALUES:
+        ours = {OURS: lambda: _summaries(truth, pose.Predictions(**arrays))}
+        yield race("model's arrays", name, ours | peers.from_arrays(with_boxes), target=2 if is_large else None)
+
+    ours = {OURS: lambda: _summaries(pose.read_ground_truth(workload.truth), pose.read_predictions(workload.results))}
+    row = race(
+        "two JSON files",
+        name,
+        ours | peers.from_files(),
+        target=0.7 if is_large else None,
+        runs=3 if found.keypoints.size > _MOST_RECORD_VALUES else None,
+    )
+    reading = f"pose.read_ground_truth({str(workload.truth)!r}), pose.read_predictions({str(workload.results)!r})"
+    if is_large and (peak := peak_megabytes(f"from mhad_jax import pose; pose.evaluate({reading})")):
+        row.extra["files, MB"] = (workload.truth.stat().st_size + workload.results.stat().st_size) / 1e6
+        row.extra["peak above JAX's own, MB"] = peak["resident"] - peak_megabytes(START_JAX)["resident"]
+    yield row
+
+
+def _in_jit(name: str, truth: pose.GroundTruth, found: pose.Predictions, rivals: dict[str, Any]) -> Row:
+    """One update and compute on resident float32 data, as in an evaluation step."""
+    count = len(truth.images)
+    batch = jax.device_put((*pose.truth_batches(truth, count), *pose.prediction_batch(truth, found)))
+
+    @jax.jit
+    def step(*batch: Any) -> jax.Array:
+        scores = pose.PoseAccumulator.empty(count, truth.schema).update(*batch).compute()
+        return jax.numpy.stack([scores[name] for name in (*SUMMARIES, "licc")])
+
+    target = None if jax.default_backend() == "cpu" else 10
+    row = race(
+        "inside jit", name, {OURS: lambda: np.asarray(step(*batch))[:-1]} | rivals, target=target, tolerance=1e-4
+    )
+    row.extra["largest difference from float64"] = float(
+        np.abs(np.asarray(step(*batch), float)[:-1] - _summaries(truth, found)).max()
+    )
+    return row
+
+
+def _bootstrap(first: Workload, second: Workload) -> Row:
+    """Ours evaluates both models as well; hotcoco has done so before the clock starts."""
+    truth = pose.read_ground_truth(first.truth)
+    submissions = {"a": pose.read_predictions(first.results), "b": pose.read_predictions(second.results)}
+    contenders = {OURS: lambda: [pose.compare(truth, submissions).metrics["a/ap"]]}
+    if "hotcoco" in COCO_STYLE:
+        import hotcoco
+
+        both = [Peers(each.truth, each.results, each.boxed, truth.schema.sigmas) for each in (first, second)]
+        evaluated = [each.evaluated("hotcoco", *each.load("hotcoco")) for each in both]
+        contenders["hotcoco"] = lambda: [hotcoco.compare(*evaluated, n_bootstrap=1000)["metrics_a"]["AP"]]
+    return race("1,000 paired resamples", VAL, contenders, target=5, runs=1)

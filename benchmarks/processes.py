@@ -1,0 +1,54 @@
+"""Measurements that need a process of their own: peak memory and the command's start-up."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.timing import OURS, Row, race
+
+START_JAX = "import jax; jax.numpy.zeros(1).block_until_ready()"
+_PEAK = """
+import json, threading, time
+def status(key):
+    return next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if line.startswith(key))
+own = [0]
+def watch():
+    while True:
+        own[0] = max(own[0], status("RssAnon"))
+        time.sleep(0.002)
+threading.Thread(target=watch, daemon=True).start()
+{code}
+print(json.dumps({{"resident": status("VmHWM"), "own": max(own[0], status("RssAnon"))}}))
+"""
+
+
+def run_python(*arguments: object, **environment: str) -> str:
+    # The benchmark's own process already holds most of an accelerator's memory.
+    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | environment
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True, env=variables
+    ).stdout
+
+
+def peak_megabytes(code: str) -> dict[str, float]:
+    """Peak "resident" memory, and "own" memory, which leaves out mapped files. Empty except on Linux."""
+    if sys.platform != "linux":
+        return {}
+    peaks = json.loads(run_python("-c", _PEAK.format(code=code)).splitlines()[-1])
+    return {kind: size / 1e6 for kind, size in peaks.items()}
+
+
+def command_row(case: str, arguments: list[object], scratch: Path) -> Row:
+    """The first run starts with an empty compilation cache."""
+
+    def command() -> None:
+        run_python("-m", "mhad_jax", *arguments, XDG_CACHE_HOME=str(scratch / f"cache {case}"))
+
+    def start_jax() -> None:
+        run_python("-c", START_JAX)
+
+    row = race("command", case, {OURS: command, "starting JAX": start_jax}, runs=7)
+    row.extra["seconds more than starting JAX"] = row.warm_seconds[OURS] - row.warm_seconds["starting JAX"]
+    return row

@@ -1,0 +1,87 @@
+import json
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from jaxtyping import install_import_hook
+
+# The kernels' shape annotations are enforced, and so is explicit broadcasting of ranks.
+KERNELS = ("motion.metrics", "motion.baselines", "pose.similarity", "pose.matching", "pose.precision")
+install_import_hook([f"mhad_jax.{name}" for name in KERNELS], "beartype.beartype")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Commands share a cache of their own, and leave the user's alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("MHAD_JAX_TEST_DATA"):
+        pytest.skip("MHAD_JAX_TEST_DATA is unset")
+    return Path(os.environ["MHAD_JAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs mhad-jax in this process, checks its exit status, and returns what it printed."""
+    from mhad_jax.cli.main import main
+
+    def run(*arguments, status=0, **flags):
+        capsys.readouterr()
+        with jax.numpy_rank_promotion("allow" if "checkpoint" in flags or "workdir" in flags else "raise"):
+            returned = main([*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())])
+        printed = capsys.readouterr()
+        assert returned == status, printed.err
+        return printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def scored(command, tmp_path):
+    """Runs a command and returns its JSON result."""
+
+    def run(*arguments, **flags):
+        command(*arguments, output=tmp_path / "result.json", **flags)
+        return json.loads((tmp_path / "result.json").read_text(encoding="utf-8"))
+
+    return run
+
+
+@pytest.fixture
+def write_json(tmp_path):
+    def write(name, document):
+        (tmp_path / name).write_text(json.dumps(document))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def synthetic_files(tmp_path_factory):
+    """A small synthetic data set laid out as UTD-MHAD is, and its checksums."""
+    import hashlib
+
+    import scipy.io
+
+    from mhad_jax.data.synthetic_motion import synthetic_recordings
+
+    folder = tmp_path_factory.mktemp("data") / "Skeleton"
+    folder.mkdir()
+    for each in synthetic_recordings(range(1, 9), actions=3, trials=2, frames=40):
+        name = f"a{each.action}_s{each.subject}_t{each.trial}_skeleton.mat"
+        scipy.io.savemat(folder / name, {"d_skel": each.frames.transpose(1, 2, 0)})
+    return folder, {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def skeletons(synthetic_files, monkeypatch):
+    """The synthetic data set's folder, with the reader told to expect it."""
+    monkeypatch.setattr("mhad_jax.data.utd_mhad.checksums", lambda: synthetic_files[1])
+    return synthetic_files[0]

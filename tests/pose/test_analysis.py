@@ -1,0 +1,120 @@
+"""Each analysis must find a fault that was planted for it."""
+
+import copy
+
+import numpy as np
+import pytest
+from references import pycocotools
+
+from mhad_jax import InputError, pose
+from mhad_jax.data.synthetic_poses import synthetic_poses
+
+SAMPLE = synthetic_poses(150, "inclusive", people_per_image=2, results_per_image=5)
+TRUTH = SAMPLE.truth()
+SCHEMA = SAMPLE.schema
+
+
+def perfect():
+    """A result on every person's labels, sure of exactly those keypoints that are labelled."""
+    keypoints = TRUTH.keypoints.copy()
+    keypoints[..., 2] = np.where(TRUTH.labelled, 0.9, 0.1)
+    centre = TRUTH.boxes[:, None, :2] + TRUTH.boxes[:, None, 2:] / 2
+    keypoints[..., :2] = np.where(TRUTH.labelled[..., None], keypoints[..., :2], centre)
+    return keypoints
+
+
+def analysed(keypoints, truth=TRUTH):
+    keep = ~truth.ignored
+    found = pose.Predictions(truth.images.ids[truth.image][keep], keypoints[keep], np.linspace(1, 0.5, keep.sum()))
+    return pose.analyse(pose.evaluate(truth, found))
+
+
+def test_a_perfect_model_has_no_fault():
+    analysis = analysed(perfect())
+    assert (analysis.errors["good"], analysis.phantoms["rate"]) == (1, 0)
+    assert all(row["pck"] == row["similarity"] == 1 for row in analysis.by_keypoint.values())
+    assert all(row["ap"] == pytest.approx(1) and row["licc"] == 1 for row in analysis.by_occluded_keypoints.values())
+
+
+def test_swapped_left_and_right():
+    keypoints = perfect()
+    both = TRUTH.labelled & TRUTH.labelled[:, SCHEMA.mirrored]
+    analysis = analysed(np.where(both[..., None], keypoints[:, SCHEMA.mirrored], keypoints))
+    assert analysis.errors["inversion"] > 0.4 and analysis.errors["swap"] == analysis.errors["miss"] == 0
+    assert analysis.errors["near_miss_people"] > 50
+    assert analysis.by_keypoint["left_wrist"]["inversion"] > 0.5 and analysis.by_keypoint["nose"]["good"] == 1
+
+
+def test_jitter_swap_and_miss():
+    labels = np.zeros((2, 25, 3))
+    labels[:, :17] = np.column_stack([np.arange(17) * 40, np.zeros(17), np.full(17, 2)])
+    labels[1, :17, 1] = 300
+    truth = pose.GroundTruth.from_arrays([1, 1], labels, areas=[2500, 2500], schema="inclusive")
+    keypoints = labels.copy()
+    keypoints[0, 5, 1] += 2 * 0.079 * 50
+    keypoints[0, 9], keypoints[0, 13, 1] = labels[1, 9], 150
+    rows = analysed(keypoints, truth).by_keypoint
+    assert (rows["left_shoulder"]["jitter"], rows["left_wrist"]["swap"], rows["left_knee"]["miss"]) == (0.5, 0.5, 0.5)
+    assert rows["left_shoulder"]["similarity"] == pytest.approx((1 + np.exp(-0.5)) / 2)
+    assert (rows["left_shoulder"]["pck"], rows["left_knee"]["pck"]) == (1, 0.5)
+
+
+def test_a_phantom_ankle():
+    keypoints = perfect()
+    keypoints[:, 15, 2] = 0.95
+    analysis = analysed(keypoints)
+    rows = analysis.by_keypoint
+    ruled_out = (TRUTH.labelled[:, [21, 23]].any(1) & ~TRUTH.ignored).sum()
+    assert (rows["left_ankle"]["phantom_rate"], rows["left_ankle"]["ruled_out"]) == (1, ruled_out)
+    assert rows["right_ankle"]["phantom_rate"] == 0
+    assert analysis.phantoms["rate"] == pytest.approx(ruled_out / analysis.phantoms["ruled_out"])
+    assert (rows["below_left_knee_end"]["licc"], rows["below_left_knee_end"]["loses_to"]) == (0, "left_ankle")
+    assert analysis.by_keypoint_group["upper_body"]["licc"] == 1 > analysis.by_keypoint_group["lower_body"]["licc"]
+
+
+def test_a_weak_place_of_limb_difference():
+    keypoints = perfect()
+    keypoints[TRUTH.labelled[:, 22], :, :2] += 2000
+    analysis = analysed(keypoints)
+    row = analysis.by_limb_difference_place["above_right_knee_end"]
+    assert (row["ap"], row["people"]) == (0, (TRUTH.labelled[:, 22] & ~TRUTH.ignored).sum())
+    assert analysis.by_limb_difference_count["0"]["ar"] == 1 > analysis.by_limb_difference_count["1"]["ar"]
+    assert all(TRUTH.labelled[case.person, 22] for case in analysis.worst_cases if case.result is None)
+
+
+def test_weakness_under_occlusion_and_in_one_keypoint_group():
+    keypoints = perfect()
+    keypoints[(TRUTH.keypoints[..., 2] == 1).sum(1) >= 3, :, :2] += 2000
+    rows = analysed(keypoints).by_occluded_keypoints
+    assert (rows["3 or more"]["ar"], rows["none"]["ar"]) == (0, 1)
+    keypoints = perfect()
+    keypoints[:, 17:, :2] += 2000
+    rows = analysed(keypoints).by_keypoint_group
+    assert (rows["residual_ends"]["ar"], rows["standard"]["ar"]) == (0, 1)
+
+
+def test_named_fields_match_pycocotools_on_the_group_alone(write_json, scored):
+    truth, results = SAMPLE.coco_truth(), SAMPLE.coco_results()
+    for person in truth["annotations"]:
+        person["age"] = "child" if person["id"] % 3 else "adult"
+    for number, image in enumerate(truth["images"]):
+        image["crowdIndex"] = number / 150
+    paths = {"ground_truth": write_json("gt.json", truth), "predictions": write_json("dt.json", results)}
+    by_field = scored("pose", **paths, fields="age,crowdIndex")["analysis"]["by_field"]
+    adults = copy.deepcopy(truth)
+    for person in adults["annotations"]:
+        person["num_keypoints"] *= person["age"] == "adult"
+    images = sorted({person["image_id"] for person in adults["annotations"] if person["num_keypoints"]})
+    expected = pycocotools(adults, results, SCHEMA.sigmas, imgIds=images).stats
+    row = by_field["age"]["adult"]
+    assert (row["ap"], row["ar"], row["images"]) == pytest.approx((expected[0], expected[5], len(images)), abs=1e-12)
+    assert len(by_field["crowdIndex"]) == 4
+    assert sum(row["people"] for row in by_field["crowdIndex"].values()) == (~TRUTH.ignored).sum()
+    with pytest.raises(InputError, match="height_cm"):
+        pose.read_ground_truth(paths["ground_truth"], fields=["height_cm"])
+
+
+def test_no_results_can_be_analysed():
+    analysis = pose.analyse(pose.evaluate(TRUTH, pose.Predictions([], [], [])))
+    assert analysis.errors["keypoints"] == 0
+    assert all(case.result is None for case in analysis.worst_cases)

@@ -1,0 +1,356 @@
+"""Pose files as people really have them, through the command and the library."""
+
+import codecs
+import contextlib
+import copy
+import gzip
+import json
+
+import numpy as np
+import pytest
+from references import SUMMARIES, assert_same_curves, assert_same_summaries, pycocotools
+
+from mhad_jax import InputError, pose
+from mhad_jax.data.synthetic_poses import synthetic_poses
+
+SAMPLE = synthetic_poses(12, people_per_image=3, results_per_image=8)
+INCLUSIVE = synthetic_poses(12, "inclusive", people_per_image=3, results_per_image=8)
+CLEAN = pycocotools(SAMPLE.coco_truth(), SAMPLE.coco_results())
+PARTS = {
+    "keypoints": (0, 17),
+    "foot_kpts": (17, 23),
+    "face_kpts": (23, 91),
+    "lefthand_kpts": (91, 112),
+    "righthand_kpts": (112, 133),
+}
+
+
+class Files:
+    """A sample's two documents, to edit and then score both ways."""
+
+    def __init__(self, sample, folder, command, scored):
+        self.truth, self.results = sample.coco_truth(), sample.coco_results()
+        self.people = self.truth["annotations"]
+        self.folder, self.command, self.scored = folder, command, scored
+        self.name, self.encode = "dt.json", lambda results: json.dumps(results).encode()
+
+    def paths(self):
+        (self.folder / "gt.json").write_text(json.dumps(self.truth))
+        (self.folder / self.name).write_bytes(self.encode(self.results))
+        return {"ground_truth": self.folder / "gt.json", "predictions": self.folder / self.name}
+
+    def evaluate(self, schema=None, area=None, **options):
+        truth, found = self.paths().values()
+        return pose.evaluate(pose.read_ground_truth(truth, schema, area=area), pose.read_predictions(found), **options)
+
+    def score(self, **options):
+        result = self.evaluate(**options)
+        assert self.scored("pose", **self.paths(), **options)["metrics"] == result.metrics
+        return result
+
+    def refuse(self, *words):
+        with pytest.raises(InputError) as error:
+            self.evaluate()
+        assert all(word in str(error.value) for word in words), error.value
+        assert str(error.value) in self.command("pose", **self.paths(), output=self.folder / "out.json", status=2)
+        assert not (self.folder / "out.json").exists()
+
+
+@pytest.fixture
+def files_of(tmp_path, command, scored):
+    return lambda sample: Files(sample, tmp_path, command, scored)
+
+
+@pytest.fixture
+def files(files_of):
+    return files_of(SAMPLE)
+
+
+def change(records, key, function):
+    for record in records:
+        record[key] = function(record.get(key))
+
+
+def drop(records, *keys):
+    for record in records:
+        for key in keys:
+            record.pop(key, None)
+
+
+def change_image_ids(files, function):
+    change(files.truth["images"], "id", function)
+    change(files.people + files.results, "image_id", function)
+
+
+def saved_as(files, name, encode):
+    files.name, files.encode = name, encode
+
+
+def lines(results):
+    return "\r\n".join(map(json.dumps, results)).encode() + b"\r\n\r\n"
+
+
+def points(values):
+    return np.reshape(values, (-1, 3))
+
+
+HARMLESS = {
+    "annotation ids from 0": lambda f: change(f.people, "id", lambda number: number - 1),
+    "optional fields absent": lambda f: (drop([f.truth], "info"), drop(f.people, "num_keypoints", "id")),
+    "no iscrowd": lambda f: drop([each for each in f.people if not each["iscrowd"]], "iscrowd"),
+    "string ids": lambda f: change_image_ids(f, lambda number: f"frame {number}"),
+    "ids above 2^32": lambda f: change_image_ids(f, lambda number: number + 2**60),
+    "ids above 2^64": lambda f: change_image_ids(f, lambda number: number + 2**70),
+    "ids far apart": lambda f: change_image_ids(f, lambda number: number * 10**9),
+    "text ids in results": lambda f: (change(f.results, "image_id", str), change(f.results, "category_id", str)),
+    "text ids in truth": lambda f: (change(f.truth["images"], "id", str), change(f.truth["categories"], "id", str)),
+    "float ids": lambda f: (change(f.results[::2], "image_id", float), change(f.results, "category_id", float)),
+    "mixed ids": lambda f: (change(f.results[::3], "image_id", float), change(f.results[1::3], "image_id", str)),
+    "no category ids": lambda f: drop(f.results, "category_id"),
+    "repeated images": lambda f: f.truth["images"].extend(f.truth["images"][::2]),
+    "nested": lambda f: change(f.results + f.people, "keypoints", lambda values: points(values).tolist()),
+    "x and y": lambda f: change(f.results, "keypoints", lambda values: points(values)[:, :2].ravel().tolist()),
+    "nested x and y": lambda f: change(f.results, "keypoints", lambda values: points(values)[:, :2].tolist()),
+    "zero confidences": lambda f: change(f.results, "keypoints", lambda v: (points(v) * [1, 1, 0]).ravel().tolist()),
+    "empty boxes": lambda f: (
+        change(f.results[::2], "bbox", lambda _: []),
+        change(f.results[::3], "bbox", lambda _: None),
+    ),
+    "extra fields": lambda f: change(f.results + f.people, "extra", lambda _: {"keypoints": ["}, {", None]}),
+    "boolean crowds": lambda f: change(f.people, "iscrowd", bool),
+    "wrapped": lambda f: saved_as(f, "dt.json", lambda r: json.dumps({"annotations": r}, indent=2).encode()),
+    "json lines": lambda f: saved_as(f, "dt.jsonl", lines),
+    "gzip": lambda f: saved_as(f, "dt.JSON.GZ", lambda r: gzip.compress(json.dumps(r).encode())),
+    "gzipped lines": lambda f: saved_as(f, "dt.jsonl.gz", lambda r: gzip.compress(lines(r))),
+    "byte order mark": lambda f: saved_as(f, "dt.json", lambda r: codecs.BOM_UTF8 + json.dumps(r).encode()),
+    "respelt names": lambda f: change(
+        f.truth["categories"], "keypoints", lambda n: [x.title().replace("_", " ") for x in n]
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", HARMLESS)
+def test_gives_the_clean_result(edit, files):
+    HARMLESS[edit](files)
+    assert_same_summaries(files.score().metrics, CLEAN)
+
+
+def put(record, key, index, value):
+    record[key][index] = value
+
+
+FAULTY = {
+    "unknown image": (lambda f: change(f.results[3:5], "image_id", lambda _: 987654), "dt.json", "2 results", "987654"),
+    "unknown category": (lambda f: change(f.results[:1], "category_id", lambda _: 7), "categories", "list: 7"),
+    "nan coordinate": (lambda f: put(f.results[4], "keypoints", 3, np.nan), "dt.json", "NaN", "[4].keypoints[3]"),
+    "null coordinate": (lambda f: put(f.results[4], "keypoints", 3, None), "result 4", "not a finite number"),
+    "infinite score": (lambda f: f.results[2].update(score=np.inf), "infinity", "[2].score"),
+    "nan as text": (lambda f: f.results[2].update(score="nan"), "result 2", "score"),
+    "nan in truth": (lambda f: put(f.people[1], "keypoints", 0, np.nan), "gt.json", "annotations[1].keypoints"),
+    "no score": (lambda f: drop(f.results[5:6], "score"), "result 5", "no `score`"),
+    "short record": (lambda f: f.results[0]["keypoints"].pop(), "result 0", "50 numbers, not 51"),
+    "short and long": (lambda f: f.results[7]["keypoints"].append(f.results[6]["keypoints"].pop()), "result 6"),
+    "transposed": (lambda f: change(f.results, "keypoints", lambda v: points(v).T.tolist()), "nested"),
+    "fewer keypoints": (lambda f: change(f.results, "keypoints", lambda v: v[:42]), "14 keypoints", "--schema"),
+    "too many keypoints": (lambda f: change(f.results, "keypoints", lambda v: v * 70), "limit"),
+    "unknown names": (lambda f: put(f.truth["categories"][0], "keypoints", 0, "snout"), "gt.json", "--schema"),
+    "no area": (lambda f: drop(f.people, "area"), "gt.json", "--area=box"),
+    "area 0": (lambda f: change(f.people, "area", lambda _: 0), "--area=box"),
+    "area 1": (lambda f: change(f.people, "area", lambda _: 1), "--area=box"),
+    "normalised": (lambda f: change(f.results, "keypoints", lambda v: (np.array(v) / 640).tolist()), "0 to 1"),
+    "results as truth": (lambda f: setattr(f, "truth", f.results), "gt.json", "swapped"),
+    "truth as results": (lambda f: setattr(f, "results", f.truth), "dt.json", "swapped"),
+    "truncated": (lambda f: saved_as(f, "dt.json", lambda r: json.dumps(r).encode()[:-99]), "dt.json", "cut short"),
+    "truncated gzip": (lambda f: saved_as(f, "dt.json.gz", lambda r: gzip.compress(lines(r))[:-99]), "gzip"),
+    "html": (lambda f: saved_as(f, "dt.json", lambda _: b"\n<!DOCTYPE html><html></html>"), "HTML"),
+    "empty": (lambda f: saved_as(f, "dt.json", lambda _: b""), "empty"),
+    "utf-16": (lambda f: saved_as(f, "dt.json", lambda r: json.dumps(r).encode("utf-16")), "UTF-8"),
+    "lines as json": (lambda f: saved_as(f, "dt.json", lines), ".jsonl"),
+    "deep": (lambda f: saved_as(f, "dt.json", lambda _: b'[{"x":' + b"[" * 10**6), "nested more deeply"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTY)
+def test_is_refused_with_its_cause(fault, files):
+    edit, *words = FAULTY[fault]
+    edit(files)
+    files.refuse(*words)
+
+
+@pytest.mark.parametrize(
+    "limit, name", [("JSON_BYTES", "dt.json"), ("DECOMPRESSED_BYTES", "dt.json.gz"), ("PEOPLE_PER_IMAGE", "dt.json")]
+)
+def test_limits(limit, name, files, monkeypatch):
+    monkeypatch.setattr(f"mhad_jax.limits.{limit}", 2)
+    if name.endswith(".gz"):
+        HARMLESS["gzip"](files)
+    files.refuse("limit")
+
+
+def test_no_results_score_zero(files):
+    files.results = []
+    assert [files.score().metrics[name] for name in SUMMARIES] == [0] * 10
+
+
+def test_a_summary_with_nobody_behind_it_is_null(files):
+    change(files.people, "area", lambda _: 5000)
+    assert files.score().metrics["ap_large"] is None
+
+
+def test_each_result_takes_its_own_box(files):
+    with_extents = SAMPLE.coco_results(with_boxes=True)
+    for results in (files.results, with_extents):
+        change(results[1::2], "bbox", lambda _: [0, 0, 50, 50])
+    assert_same_curves(files.score(), expected := pycocotools(files.truth, with_extents))
+    assert not np.array_equal(expected.stats, CLEAN.stats)
+
+
+def test_a_raised_limit_gives_real_figures(files_of):
+    files = files_of(synthetic_poses(4, people_per_image=35, results_per_image=40))
+    result = files.score(max_results=30)
+    assert_same_curves(result, pycocotools(files.truth, files.results, maxDets=[30]))
+    assert result.metrics["ap"] > files.score().metrics["ap"]
+
+
+def test_area_from_the_box(files):
+    for person in files.people:
+        person["area"] = person["bbox"][2] * person["bbox"][3] * 0.53
+    expected = pycocotools(files.truth, files.results)
+    drop(files.people, "area")
+    assert_same_curves(files.score(area="box"), expected)
+
+
+def test_annotations_on_unlisted_images_are_left_out(files):
+    gone = files.people[0]["image_id"]
+    files.truth["images"] = [image for image in files.truth["images"] if image["id"] != gone]
+    files.results = [result for result in files.results if result["image_id"] != gone]
+    assert_same_curves(result := files.score(), pycocotools(files.truth, files.results))
+    assert "unlisted" in result.notes[0]
+
+
+def test_text_ids_break_ties_as_pycocotools_does(files):
+    change_image_ids(files, str)
+    change(files.results, "score", lambda _: 1.0)
+    assert_same_curves(files.score(), pycocotools(files.truth, files.results))
+
+
+def cut_to_17(sample):
+    truth, results = sample.coco_truth(), sample.coco_results()
+    change(truth["annotations"] + results, "keypoints", lambda values: values[:51])
+    change(truth["categories"], "keypoints", lambda names: names[:17])
+    return truth, results
+
+
+def test_25_point_model_on_17_point_truth(files_of):
+    files = files_of(INCLUSIVE)
+    files.truth, cut = cut_to_17(INCLUSIVE)
+    change(files.results, "keypoints", lambda values: values[:51] + [900, 900, 0.5] * 8)
+    assert_same_curves(result := files.score(), pycocotools(files.truth, cut))
+    assert result.metrics["licc"] is None and "first 17" in result.notes[0]
+
+
+def test_17_point_model_on_25_point_truth(files_of):
+    files = files_of(INCLUSIVE)
+    cut, files.results = cut_to_17(INCLUSIVE)
+    files.refuse("--shared_keypoints")
+    assert_same_curves(files.score(shared_keypoints=True), pycocotools(cut, files.results))
+
+
+@pytest.mark.parametrize("edit, reason", [("x and y", "no keypoint confidences"), ("zero confidences", "flag")])
+def test_licc_is_null_without_confidences(edit, reason, files_of):
+    files = files_of(INCLUSIVE)
+    clean = files.score()
+    HARMLESS[edit](files)
+    result = files.score()
+    assert (result.metrics["ap"], result.metrics["licc"]) == (clean.metrics["ap"], None)
+    assert reason in result.notes[-1]
+
+
+def test_conflicting_labels_are_counted(files_of):
+    files = files_of(INCLUSIVE)
+    assert files.score().counts["conflicting_labels"] == 0
+    files.people[0]["keypoints"] = [50, 50, 2] * 17 + [50, 50, 2] + [0, 0, 0] * 7
+    assert files.score().counts["conflicting_labels"] == 2
+
+
+def test_residual_ends_are_known_by_name_and_not_by_count(files_of):
+    files = files_of(INCLUSIVE)
+    names = files.truth["categories"][0]["keypoints"]
+    names[17:] = [f"{s}-{j}-Res-{w}" for j in ("Elbow", "Knee") for w in ("Above", "Below") for s in "LR"]
+    assert files.score().settings["schema"] == "inclusive"
+    names[17:] = [f"{side}_{part}" for part in ("toe_end", "heel", "thumb", "palm") for side in ("left", "right")]
+    files.refuse("fit no schema")
+
+
+def test_wholebody_parts_are_joined(files_of):
+    sample = synthetic_poses(10, "wholebody", results_per_image=6)
+    files, joined = files_of(sample), sample.coco_results()
+    for record in files.people + files.results:
+        record.update({part: record["keypoints"][3 * start : 3 * end] for part, (start, end) in PARTS.items()})
+    change(files.people[::2], "num_keypoints", lambda _: 0)
+    change(files.truth["categories"], "keypoints", lambda names: names[:17])
+    for whole, split in zip(joined, files.results, strict=True):
+        whole["bbox"] = [0, 0, *np.ptp(points(split["keypoints"])[:, :2], axis=0).tolist()]
+        whole["score"] = split["wholebody_score"] = 1 - split["score"]
+    assert_same_curves(files.score(schema="wholebody"), pycocotools(sample.coco_truth(), joined, sample.schema.sigmas))
+    assert_same_curves(files.score(), pycocotools(files.truth, files.results))
+
+
+def test_a_schema_of_the_users_own(files, tmp_path):
+    names = files.truth["categories"][0]["keypoints"]
+    text = f"keypoints = {json.dumps(names)}\nsigmas = {[0.05] * 17}\n[exclusions]\nnose = ['left_eye']\n"
+    (path := tmp_path / "own.toml").write_text(text, encoding="utf-8-sig")
+    assert_same_curves(result := files.score(schema=path), pycocotools(files.truth, files.results, [0.05] * 17))
+    assert 0 < result.metrics["licc"] < 1
+    for old, new, cause in [
+        ("left_eye']", "tail']", "tail"),
+        ("sigmas", "sigma", "sigma"),
+        ("0.05]", "0]", "positive"),
+    ]:
+        path.write_text(text.replace(old, new))
+        with pytest.raises(InputError, match=cause):
+            pose.load_schema(path)
+
+
+@pytest.mark.parametrize("field", ["keypoints", "scores"])
+def test_arrays_with_nan_name_the_result(field):
+    arrays = copy.deepcopy(SAMPLE.results)
+    arrays[field][9] = np.nan
+    with pytest.raises(InputError, match="result 9 .*NaN"):
+        pose.evaluate(SAMPLE.truth(), pose.Predictions(**arrays))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mutated_files_give_a_result_or_the_documented_error(seed, files_of):
+    rng = np.random.default_rng(seed)
+    values = [None, True, -1, 0, 1e308, 2**70, 1.5, "", "x", [], [[]], [1], [[1, 2]], ["a"], {}, {"id": 1}]
+    for _ in range(100):
+        files = files_of(SAMPLE)
+        holder = [files.truth, files.people, files.results, files.truth["categories"]][rng.integers(4)]
+        while True:
+            key = (
+                list(holder)[rng.integers(len(holder))]
+                if isinstance(holder, dict)
+                else rng.integers(min(3, len(holder)))
+            )
+            if not isinstance(holder[key], dict | list) or rng.random() < 0.4:
+                break
+            holder = holder[key]
+        holder[key] = values[rng.integers(len(values))]
+        with contextlib.suppress(InputError):
+            assert 0 <= (files.evaluate().metrics["ap"] or 0) <= 1
+        with contextlib.suppress(InputError):
+            assert isinstance(pose.validate(*reversed(files.paths().values())), list)
+
+
+def test_validate_lists_every_problem_without_labels(files, command):
+    del files.truth["annotations"]
+    images, predictions = files.paths().values()
+    assert "is a valid" in command("validate", predictions=predictions, images=images)
+    for fault in ("unknown category", "short record", "no score", "nan coordinate"):
+        FAULTY[fault][0](files)
+    files.results[8]["image_id"], files.results[9]["bbox"], files.results[10] = 987654, [1, 2], "text"
+    files.paths()
+    printed = command("validate", predictions=predictions, images=images, status=2)
+    for words in ("list: 7", "50 numbers", "no `score`", "[4].keypoints[3]", "987654", "`bbox` holds 2", "result 10"):
+        assert words in printed

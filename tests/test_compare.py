@@ -1,0 +1,115 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from references import licc_by_loops, people_paired_by, pycocotools
+
+from mhad_jax import motion, pose
+from mhad_jax.data.synthetic_poses import synthetic_poses
+from mhad_jax.leaderboard import Bootstrap
+from mhad_jax.motion.comparison import resampled_means
+from mhad_jax.pose.comparison import independent_units, resampled_scores
+
+
+def test_a_resample_scores_like_repeated_images(write_json):
+    sample = synthetic_poses(24, "inclusive", results_per_image=8)
+    truth, results = sample.coco_truth(), sample.coco_results()
+    truth["categories"].append(truth["categories"][0] | {"id": 2})
+    for record in truth["annotations"] + results:
+        record["category_id"] += record["image_id"] % 2
+    for number, image in enumerate(truth["images"]):
+        image["video_id"] = f"clip {number // 2}"
+    labels = pose.read_ground_truth(write_json("gt.json", truth))
+    unit, name = independent_units(labels)
+    assert (name, unit.max()) == ("video", 11)
+    bootstrap = Bootstrap(100)
+    samples = resampled_scores(
+        pose.evaluate(labels, pose.read_predictions(write_json("dt.json", results))), unit, bootstrap
+    )
+    for resample, counts in enumerate(next(bootstrap.counts(12))[:4]):
+        drawn = list(enumerate(np.repeat(sample.image_ids, counts[unit]).tolist()))
+        people, found = (
+            [each | {"image_id": new} for new, old in drawn for each in records if each["image_id"] == old]
+            for records in (truth["annotations"], results)
+        )
+        people = [each | {"id": number} for number, each in enumerate(people, 1)]
+        repeated = truth | {"images": [{"id": new} for new, _ in drawn], "annotations": people}
+        expected = pycocotools(repeated, found, sample.schema.sigmas)
+        got = [samples[name][resample] for name in ("ap", "ap50", "ap75", "ar", "ar50", "ar75", "licc")]
+        licc = licc_by_loops(people_paired_by(expected))["licc"]
+        np.testing.assert_allclose(got, [*expected.stats[[0, 1, 2, 5, 6, 7]], licc], atol=1e-12)
+
+
+def test_pose_intervals_cover_the_population():
+    def models(images, seed):
+        return [
+            synthetic_poses(images, results_per_image=4, error=e, seed=seed, model_seed=n)
+            for n, e in enumerate((1, 1.3))
+        ]
+
+    best, worse = (pose.evaluate(each.truth(), each.predictions()).metrics["ap"] for each in models(40_000, 1000))
+    covered = []
+    for seed in range(80):
+        a, b = models(150, seed)
+        comparison = pose.compare(
+            a.truth(), {"a": a.predictions(), "b": b.predictions()}, resamples=200, confidence=0.9
+        )
+        intervals = comparison.entries[0].intervals["ap"], comparison.differences[0].interval
+        covered.append([low <= true <= high for (low, high), true in zip(intervals, (best, best - worse), strict=True)])
+    assert np.mean(covered, axis=0) == pytest.approx([0.9, 0.9], abs=0.085)
+
+
+def test_motion_intervals_cover_where_windows_as_units_would_not():
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(108), 12)
+    covered = []
+    for seed in range(300):
+        errors = (rng.gamma(3, 1 / 3, 108)[unit] * rng.gamma(9, 1 / 9, len(unit)))[:, None]
+        bootstrap = Bootstrap(200, seed)
+        intervals = [
+            bootstrap.interval(resampled_means(errors, each, bootstrap)) for each in (unit, np.arange(len(unit)))
+        ]
+        covered.append([low <= 1 <= high for low, high in intervals])
+    by_unit, by_window = np.mean(covered, axis=0)
+    assert 0.9 < by_unit < 0.98 and by_window < 0.6
+
+
+def test_motion_resamples_a_subjects_action_and_pairs_the_models():
+    subject, action = np.divmod(np.repeat(np.arange(12), 30), 4)
+    targets = np.zeros((360, 15, 2, 3))
+    predictions = targets + (1.0 + subject + action)[:, None, None, None]
+    submissions = {"b": np.sqrt(predictions**2 + 1), "a": predictions}
+    comparison = motion.compare(
+        submissions, targets, observed=targets + 9, labels={"subject": subject, "action": action}
+    )
+    assert [entry.name for entry in comparison.entries] == ["a", "b", "zero velocity"]
+    per_unit = np.square(1.0 + subject + action)[::30]
+    low, high = comparison.entries[0].intervals["mse"]
+    assert high - low == pytest.approx(2 * 1.96 * per_unit.std() / np.sqrt(12), rel=0.12)
+    assert comparison.differences[0].interval == pytest.approx((-1, -1))
+    assert "these subjects" in comparison.notes[-1]
+    assert not motion.compare(submissions, targets).entries[0].intervals
+
+
+def test_the_command_keeps_the_scores_of_the_others(write_json, command, tmp_path):
+    good, weak = (synthetic_poses(30, results_per_image=4, error=error) for error in (1, 2))
+    write_json("good.json", good.coco_results())
+    (tmp_path / "bad.json").write_text("[{")
+    name = "=<b>50%_x|y</b> & $z$"
+    (tmp_path / "models.toml").write_text(f'[[submission]]\nfile = "good.json"\nname = "{name}"\ninput_size = 256\n')
+    outputs = {flag: tmp_path / f"board.{flag}" for flag in ("output", "markdown", "csv", "latex", "report")}
+    inputs = {"ground_truth": write_json("gt.json", good.coco_truth()), "manifest": tmp_path / "models.toml"}
+    printed = command(
+        "compare", write_json("weak.json", weak.coco_results()), tmp_path / "bad.json", **inputs, **outputs, status=2
+    )
+    texts = {flag: path.read_text(encoding="utf-8") for flag, path in outputs.items()}
+    result = json.loads(texts["output"])
+    assert [entry["name"] for entry in result["entries"]] == [name, "weak"]
+    assert result["metrics"]["weak/ap"] == pytest.approx(pycocotools(weak.coco_truth(), weak.coco_results()).stats[0])
+    assert result["failures"]["bad"] in printed
+    row = next(csv.DictReader(texts["csv"].splitlines()))
+    assert (row["Submission"], row["Input size"]) == ("'" + name, "256")
+    assert [float(row["AP low"]), float(row["AP high"])] == result["entries"][0]["intervals"]["ap"]
+    assert r"=\textless{}b\textgreater{}50\%\_x\textbar{}y\textless{}/b\textgreater{} \& \$z\$" in texts["latex"]
+    assert r"=\<b\>50%\_x\|y\</b\> \& \$z\$" in texts["markdown"]
+    assert "&lt;b&gt;50%" in texts["report"] and "<b>" not in texts["report"]

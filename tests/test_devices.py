@@ -1,0 +1,69 @@
+import json
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+from references import python
+
+SCRIPT = Path(__file__).with_name("device_scenarios.py")
+
+
+def loopback_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def finish(processes):
+    try:
+        return [(*process.communicate(timeout=200), process.returncode) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_one_device_four_devices_and_two_processes_agree():
+    address = loopback_address()
+    processes = [python(SCRIPT, devices=count, wait=False) for count in (1, 4)]
+    processes += [python(SCRIPT, address, number, devices=2, wait=False) for number in (0, 1)]
+    runs = []
+    for printed, errors, status in finish(processes):
+        assert status == 0, errors
+        runs.append(json.loads(printed.splitlines()[-1]))
+    one, *others = runs
+    assert one["devices"] == [1, 1] and one["agree"] == pytest.approx([0, 0], abs=1e-6)
+    for other in others:
+        assert other["devices"] == [4, 4]
+        assert json.dumps(other["exact"]) == json.dumps(one["exact"])
+        assert other["close"] == pytest.approx(one["close"], rel=1e-6)
+    assert others[0]["training"] == pytest.approx(one["training"], rel=1e-4)
+
+
+@pytest.fixture
+def member(tmp_path):
+    """The arguments that make a command process `number` of two."""
+    np.save(tmp_path / "p.npy", np.arange(301.0)[:, None, None, None] * np.ones((15, 20, 3)))
+    np.save(tmp_path / "t.npy", np.zeros((301, 15, 20, 3)))
+    flags = ["--predictions=p.npy", "--targets=t.npy", f"--coordinator={loopback_address()}", "--num_processes=2"]
+    return lambda number: ["motion", *flags, f"--process_id={number}", f"--output={number}.json", "--peer_timeout=10"]
+
+
+def test_one_process_writes_the_result(member, tmp_path):
+    runs = finish([python("-m", "mhad_jax", *member(number), cwd=tmp_path, wait=False) for number in (0, 1)])
+    assert [status for *_, status in runs] == [0, 0], runs
+    result = json.loads((tmp_path / "0.json").read_text())
+    assert (result["metrics"]["mse"], result["devices"]) == (pytest.approx(np.square(np.arange(301.0)).mean()), 2)
+    assert not (tmp_path / "1.json").exists()
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_dead_process_fails_the_other(victim, member, tmp_path):
+    dying = (
+        "import os, sys, mhad_jax.motion.totals as totals; from mhad_jax.cli.main import main; "
+        "totals.run_tiles = lambda *a, **k: os._exit(9); main(sys.argv[1:])"
+    )
+    starts = [("-c", dying) if number == victim else ("-m", "mhad_jax") for number in (0, 1)]
+    runs = finish([python(*starts[number], *member(number), cwd=tmp_path, wait=False) for number in (0, 1)])
+    assert runs[victim][2] == 9 and runs[1 - victim][2] != 0
+    assert not list(tmp_path.glob("*.json"))

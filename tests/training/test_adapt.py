@@ -1,0 +1,97 @@
+import jax
+import numpy as np
+import pytest
+import scipy.io
+from flax import nnx
+
+from mhad_jax import training
+from mhad_jax.data.synthetic_motion import synthetic_recordings
+from mhad_jax.data.windows import cut_windows
+from mhad_jax.training import studies
+from mhad_jax.training.inference import score
+
+QUICK = ["optimiser.steps=100", "optimiser.batch_size=32", "optimiser.learning_rate=0.005"]
+FLAGS = [f"--set={each}" for each in QUICK]
+GENERAL = synthetic_recordings([1, 3, 5, 7], actions=3, trials=2, frames=40)
+NEWCOMER = synthetic_recordings([2], actions=3, trials=2, frames=40)
+
+
+def adapted(trained, strategy):
+    config = training.load_config(training.AdaptConfig, overrides=[*QUICK, f"strategy={strategy}"])
+    return training.adapt(training.load_checkpoint(trained), NEWCOMER[::2], config, [GENERAL]).model
+
+
+def test_the_decoder_strategy_freezes_the_encoder(trained):
+    before, after = training.load_checkpoint(trained).model, adapted(trained, "decoder")
+    for part, frozen in {"encoder": True, "scaling": True, "decoder": False}.items():
+        old, new = (jax.tree.leaves(nnx.state(getattr(model, part))) for model in (before, after))
+        assert all(np.array_equal(a, b) == frozen for a, b in zip(old, new, strict=True))
+
+
+def test_replay_and_ewc_learn_the_newcomer_and_forget_less(trained):
+    models = {"general": training.load_checkpoint(trained).model} | {
+        s: adapted(trained, s) for s in ("all", "replay", "ewc")
+    }
+    new, old = (
+        {name: score(m, cut_windows(data)).metrics["mse"] for name, m in models.items()}
+        for data in (NEWCOMER[1::2], GENERAL)
+    )
+    for strategy in ("replay", "ewc"):
+        assert new[strategy] < new["general"]
+        assert old[strategy] < old["all"]
+
+
+def test_the_protocol_learns_from_trial_1_alone(trained, skeletons, scored, command, tmp_path, monkeypatch):
+    seen, original = [], studies.adapt
+    monkeypatch.setattr(
+        studies, "adapt", lambda general, data, *rest: seen.append(data) or original(general, data, *rest)
+    )
+    result = scored("adapt", *FLAGS, data=skeletons, checkpoint=trained, workdir=tmp_path / "out", amounts="1")
+    assert [[(each.subject, each.trial) for each in data] for data in seen] == [
+        [(s, 1)] * n for s in (2, 4, 6, 8) for n in (1, 3)
+    ]
+    metrics = result["metrics"]
+    assert metrics["mse"] < metrics["unadapted_mse"] < metrics["zero_velocity_mse"]
+    assert metrics["windows"] == 4 * 3 * 11
+    assert [result["by_amount"][n]["mse"] for n in "03"] == pytest.approx([metrics["unadapted_mse"], metrics["mse"]])
+    saved = tmp_path / "out" / "subject_2"
+    assert score(training.load_checkpoint(saved).model, cut_windows(NEWCOMER[1::2])).metrics["mse"] == pytest.approx(
+        result["by_subject"]["2"]["mse"]
+    )
+    assert "learnt from subjects [2]" in command("motion", data=skeletons, checkpoint=saved, status=2)
+    assert "already learnt" in command(
+        "adapt", data=skeletons, checkpoint=trained, workdir=tmp_path / "o", subjects=7, status=2
+    )
+    assert "not an empty" in command("adapt", data=skeletons, checkpoint=trained, workdir=tmp_path / "out", status=2)
+
+
+def test_continual_mode(trained, skeletons, scored, tmp_path):
+    result = scored(
+        "adapt", "--continual", *FLAGS, data=skeletons, checkpoint=trained, workdir=tmp_path / "out", strategy="all"
+    )
+    matrix = np.array(list(result["matrix"].values()))
+    assert matrix.shape == (4, 5) and (matrix.diagonal(1) < matrix[:, 0]).all()
+    assert result["metrics"]["forgetting"] > 0 > result["metrics"]["backward_transfer"]
+    assert training.load_checkpoint(tmp_path / "out" / "stage_4").description.adapted_to == (2, 4, 6, 8)
+
+
+def test_transfer_by_hand():
+    matrix = np.array([[10, 4, 3, 7], [20, 18, 8, 9], [30, 31, 26, 12]])
+    assert studies.transfer(matrix) == {
+        "forgetting": (4 + 1) / 2,
+        "backward_transfer": (-3 - 1) / 2,
+        "forward_transfer": (2 + 4) / 2,
+    }
+
+
+def test_a_users_own_recordings(trained, scored, command, tmp_path):
+    np.save(tmp_path / "a.npy", NEWCOMER[0].frames)
+    scipy.io.savemat(tmp_path / "b.mat", {"d_skel": NEWCOMER[2].frames.transpose(1, 2, 0)})
+    np.save(tmp_path / "c.npy", NEWCOMER[1].frames)
+    arguments = ["adapt", tmp_path / "a.npy", tmp_path / "b.mat", *FLAGS]
+    flags = {"checkpoint": trained, "workdir": tmp_path / "out"}
+    assert "also among" in command(*arguments, **flags, held_out=tmp_path / "a.npy", status=2)
+    assert "--data" in command(*arguments, **flags, strategy="replay", status=2)
+    metrics = scored(*arguments, **flags, held_out=tmp_path / "c.npy")["metrics"]
+    assert metrics["mse"] < metrics["unadapted_mse"]
+    assert len(training.load_checkpoint(tmp_path / "out" / "adapted").description.adaptations) == 1

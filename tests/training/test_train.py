@@ -1,0 +1,171 @@
+import json
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import filelock
+import jax
+import msgspec
+import numpy as np
+import pytest
+from flax import nnx
+from references import python
+
+from mhad_jax import InputError, training
+from mhad_jax.data.skeleton import MIRRORED, PARENTS
+from mhad_jax.data.synthetic_motion import synthetic_recordings
+from mhad_jax.data.windows import cut_windows
+from mhad_jax.models import ModularConfig, build_model
+from mhad_jax.training import run
+from mhad_jax.training.config import Augmentation
+from mhad_jax.training.sampling import Pool, draw
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+NO_AUGMENTATION = Augmentation(**dict.fromkeys(Augmentation.__struct_fields__, 0.0))
+
+
+def digest(workdir):
+    return json.loads(max(workdir.glob("step_*/checkpoint.json")).read_text())["sha256"]
+
+
+def config_of(*overrides):
+    return training.load_config(training.TrainConfig, overrides=overrides)
+
+
+@pytest.mark.parametrize("name", ["default", "paper", "seq2seq", "ridge"])
+def test_every_model_learns(name, skeletons, scored, tmp_path):
+    small = [
+        "--set=model.width=32",
+        "--steps=200",
+        "--set=optimiser.batch_size=48",
+        "--set=optimiser.learning_rate=0.01",
+    ]
+    flags = {"data": skeletons, "workdir": tmp_path / "run", "config": CONFIGS / f"{name}.toml"}
+    metrics = scored("train", "--validate", *([] if name == "ridge" else small), **flags)["metrics"]
+    assert metrics["validation_mse"] < 0.6 * metrics["validation_zero_velocity_mse"]
+    reloaded = scored("motion", data=skeletons, checkpoint=tmp_path / "run", split="validation")["metrics"]
+    assert reloaded["mse"] == pytest.approx(metrics["validation_mse"], rel=1e-6)
+    assert (tmp_path / "run" / "loss.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])["step"] == metrics["steps"]
+
+
+def test_the_default_configs_are_the_defaults():
+    for kind, name in [(training.TrainConfig, "default"), (training.AdaptConfig, "adapt")]:
+        assert training.load_config(kind, CONFIGS / f"{name}.toml") == kind()
+
+
+@pytest.mark.parametrize(
+    "override, cause",
+    [
+        ("optimiser.step=3", "unknown field `step`"),
+        ("model.penalty=1", "unknown field `penalty`"),
+        ("optimiser.steps=many", "optimiser.steps"),
+        ("optimiser.learning_rate=nan", "learning_rate"),
+        ("subjects=[1, 2]", "subjects"),
+        ("validation_subjects=[7]", "both"),
+        ("steps", "not a setting"),
+    ],
+)
+def test_bad_settings_are_refused(override, cause):
+    with pytest.raises(InputError, match=cause):
+        config_of(override)
+
+
+def test_no_even_subject_reaches_training_or_selection(skeletons, trained, tiny, tmp_path, monkeypatch):
+    opened, original = [], Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, *args, **kwargs: opened.append(path.name) or original(path, *args, **kwargs)
+    )
+    training.train(skeletons, tmp_path / "selection", config_of(*tiny, "subjects=[1, 3, 5]", "validation_subjects=[7]"))
+    assert {name.split("_")[1] for name in opened if name.endswith(".mat")} == {"s1", "s3", "s5", "s7"}
+
+    odd_only = shutil.copytree(skeletons, tmp_path / "odd", ignore=shutil.ignore_patterns("*_s[2468]_*"))
+    training.train(odd_only, tmp_path / "same", config_of(*tiny))
+    assert digest(tmp_path / "same") == digest(trained)
+    with pytest.raises(InputError, match="odd subjects"):
+        training.TrainConfig(validation_subjects=(2,))
+
+
+def test_another_seed_gives_other_weights(skeletons, trained, tiny, tmp_path):
+    training.train(skeletons, tmp_path, config_of(*tiny, "seed=1"))
+    assert digest(tmp_path) != digest(trained)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(synthetic_files, skeletons, trained, tiny, tmp_path):
+    script = (
+        "import sys; from mhad_jax.data import utd_mhad; from mhad_jax.cli.main import main; "
+        f"utd_mhad.checksums = lambda: {synthetic_files[1]}; main(sys.argv[1:])"
+    )
+    flags = [f"--data={skeletons}", f"--workdir={tmp_path}", *(f"--set={each}" for each in tiny)]
+    process, deadline = python("-c", script, "train", *flags, wait=False), time.monotonic() + 200
+    while not list(tmp_path.glob(".step_000000100.*")) and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.001)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL, process.communicate()
+    with pytest.raises(InputError, match="unfinished"):
+        training.load_checkpoint(tmp_path)
+    assert "Resumed" in training.train(skeletons, tmp_path, config_of(*tiny)).notes[0]
+    assert digest(tmp_path) == digest(trained)
+    assert (tmp_path / "metrics.jsonl").read_text() == (trained / "metrics.jsonl").read_text()
+    assert not list(tmp_path.glob(".*.partial"))
+
+
+def test_a_workdir_is_never_overwritten_or_shared(skeletons, trained, tiny, tmp_path):
+    before = digest(trained)
+    assert "nothing was changed" in training.train(skeletons, trained, config_of(*tiny)).notes[0]
+    with pytest.raises(InputError, match="other settings"):
+        training.train(skeletons, trained, config_of(*tiny, "seed=5"))
+    with filelock.FileLock(trained / ".lock"), pytest.raises(InputError, match="another run"):
+        training.train(skeletons, trained, config_of(*tiny))
+    assert digest(trained) == before
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    with pytest.raises(InputError, match="other files"):
+        training.train(skeletons, tmp_path, config_of(*tiny))
+
+
+def test_a_nan_loss_keeps_the_last_good_checkpoint(skeletons, tiny, tmp_path, monkeypatch):
+    original = run.run_steps
+
+    def spoil_later_steps(recipe, state, fixed, pools, seed, steps):
+        pools = (pools[0]._replace(frames=pools[0].frames * np.nan),) if steps.start >= 100 else pools
+        return original(recipe, state, fixed, pools, seed, steps)
+
+    monkeypatch.setattr(run, "run_steps", spoil_later_steps)
+    with pytest.raises(InputError, match="NaN between steps 100 and 150.*step_000000100"):
+        training.train(skeletons, tmp_path, config_of(*tiny))
+    kept = training.load_checkpoint(tmp_path / "step_000000100")
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(nnx.state(kept.model)))
+
+
+def test_each_side_of_the_adversarial_game_trains_only_its_own_weights():
+    windows = cut_windows(synthetic_recordings([1], actions=1, trials=1))
+    model = build_model(ModularConfig(width=8))
+    model.fit_statistics(windows)
+    gradients = nnx.jit(nnx.grad(lambda m: m.loss(windows.observed, windows.targets, jax.random.key(0))))(model)
+    # The decoder's output layer starts at 0, so only the game reaches the encoder.
+    for part in (
+        gradients["encoder"]["continuous"],
+        gradients["encoder"]["categorical"],
+        gradients["continuous_critic"],
+        gradients["categorical_critic"],
+    ):
+        assert any(np.any(leaf) for leaf in jax.tree.leaves(part))
+
+
+def test_sampling_stays_inside_recordings_and_mirrors_correctly():
+    recordings = synthetic_recordings([1], actions=2, trials=1, frames=32)
+    windows = cut_windows(recordings)
+    whole = np.concatenate([windows.observed, windows.targets], 1)
+    drawn = np.asarray(draw(Pool.of(recordings), 64, NO_AUGMENTATION, jax.random.key(0)))
+    gaps = np.abs(drawn[:, None] - whole).max((2, 3, 4))
+    assert gaps.min(1).max() < 1e-5 and len(set(gaps.argmin(1))) == len(whole)
+
+    mirrored = np.asarray(
+        draw(Pool.of(recordings), 64, msgspec.structs.replace(NO_AUGMENTATION, mirror=0.9999), jax.random.key(0))
+    )
+    np.testing.assert_allclose(
+        (mirrored - mirrored[:, :, list(PARENTS)])[:, :, list(MIRRORED)] * [-1, 1, 1],
+        drawn - drawn[:, :, list(PARENTS)],
+        atol=1e-5,
+    )
