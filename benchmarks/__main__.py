@@ -14,7 +14,7 @@ import jax
 from absl import app, flags
 
 from benchmarks import model_cases, motion_cases, peers, pose_cases
-from benchmarks.timing import OURS, Row
+from benchmarks.timing import OURS, Row, silenced
 from mhad_jax.report.plotting import BLUE, GREY, VERMILION, Picture, drawing
 from mhad_jax.report.table import Table
 
@@ -33,7 +33,7 @@ def main(_: list[str]) -> None:
     real_data = Path(_REAL_DATA.value).resolve() if _REAL_DATA.value else None
     rows: list[Row] = []
     for suite in _SUITES.value:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, silenced():
             rows += SUITES[suite].rows(Path(scratch), real_data, _QUICK.value, _SEED.value)
     groups = list(dict.fromkeys(row.group for row in rows))
     rows.sort(key=lambda row: groups.index(row.group))

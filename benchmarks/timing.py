@@ -63,24 +63,23 @@ def race(
     for scale, such as a bare sum, returns None.
     """
     first, answers = {}, {}
-    with _silenced():
-        for name, run in contenders.items():
-            _compile_seconds.clear()
-            first[name], answers[name] = _timed(run)
-            if name == OURS:
-                compiling = sum(_compile_seconds)
-        for name, answer in answers.items():
-            if answer is not None:
-                wanted = answers[OURS] if expected is None else expected
-                np.testing.assert_allclose(answer, wanted, rtol=tolerance, err_msg=f"{group}, {case}: {name} disagrees")
-        times: dict[str, list[float]] = {name: [] for name in contenders}
-        started = time.perf_counter()
-        gc.collect()
-        for turn in range(runs or _MOST_RUNS):
-            if not runs and turn >= _LEAST_RUNS and time.perf_counter() - started > _SECONDS_PER_ROW:
-                break
-            for name in list(contenders)[:: -1 if turn % 2 else 1]:
-                times[name].append(_timed(contenders[name])[0])
+    for name, run in contenders.items():
+        _compile_seconds.clear()
+        first[name], answers[name] = _timed(run)
+        if name == OURS:
+            compiling = sum(_compile_seconds)
+    for name, answer in answers.items():
+        if answer is not None:
+            wanted = answers[OURS] if expected is None else expected
+            np.testing.assert_allclose(answer, wanted, rtol=tolerance, err_msg=f"{group}, {case}: {name} disagrees")
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    started = time.perf_counter()
+    gc.collect()
+    for turn in range(runs or _MOST_RUNS):
+        if not runs and turn >= _LEAST_RUNS and time.perf_counter() - started > _SECONDS_PER_ROW:
+            break
+        for name in list(contenders)[:: -1 if turn % 2 else 1]:
+            times[name].append(_timed(contenders[name])[0])
     row = Row(group, case, {name: statistics.median(each) for name, each in times.items()}, first, compiling, target)
     print(
         f"{group}, {case}: " + ", ".join(f"{k} {1e3 * v:.2f} ms" for k, v in row.warm_seconds.items()), file=sys.stderr
@@ -110,7 +109,7 @@ def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
 
 
 @contextlib.contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """Peers print their summaries, some from Rust."""
     sys.stdout.flush()
     kept, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)

@@ -50,6 +50,10 @@ class Placement:
     def device_count(self) -> int:
         return len(self.devices) * (jax.process_count() if self.across_processes else 1)
 
+    def send(self, tiles: list[np.ndarray]) -> list[Any]:
+        """Splits tiles between the devices. A call on the only device takes them itself, five times sooner."""
+        return tiles if self.devices == tuple(jax.local_devices()[:1]) else jax.device_put(tiles, self.split)
+
     def share(self, count: int) -> slice:
         return distributed.share(count) if self.across_processes else slice(0, count)
 
@@ -126,24 +130,17 @@ def padded_size(purpose: Hashable, count: int, *, smallest: int = 256, largest: 
 
 
 def run_tiles(
-    kernel: Callable[..., Any],
-    sources: Sequence[Rows],
-    sizes: Sequence[int],
-    placement: Placement,
-    *,
-    block: int | None = None,
+    kernel: Callable[..., Any], sources: Sequence[Rows], sizes: Sequence[int], placement: Placement
 ) -> Iterator[tuple[int, Any]]:
     """Yields, in order, the number of real rows in each tile of this process's share and its output.
 
-    `sizes` are the tile lengths that may be used, largest first. With `block`, tiles have shape
-    (blocks, block, ...). Later tiles are read and sent while earlier ones compute.
+    `sizes` are the tile lengths that may be used, largest first.
+    Later tiles are read and sent while earlier ones compute.
     """
     pending: deque[tuple[int, Any]] = deque()
     for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes):
         tiles = [source.tile(start, count, size) for source in sources]
-        if block:
-            tiles = [tile.reshape(size // block, block, *tile.shape[1:]) for tile in tiles]
-        pending.append((count, kernel(*jax.device_put(tiles, placement.split))))
+        pending.append((count, kernel(*placement.send(tiles))))
         if len(pending) == _TILES_IN_FLIGHT:
             yield _fetch(*pending.popleft())
     while pending:
@@ -181,8 +178,9 @@ def _plan(sources: Sequence[Rows], rows: slice, sizes: Sequence[int]) -> Iterato
             start += skip
     if not all(source.is_shared_from(start) for source in sources):
         sizes = sizes[-2:]  # Copies are quickest, and memory smallest, when tiles stay in cache.
-    for size in sizes:
-        while rows.stop - start >= (size if size == smallest else 2 * size):
+    for rung, size in enumerate(sizes):
+        # Leaving enough for every smaller size means that all of them are compiled by the first call.
+        while rows.stop - start >= size + sum(sizes[rung + 1 :]):
             yield start, size, size
             start += size
     if start < rows.stop or start == rows.start:

@@ -34,8 +34,10 @@ def command(capsys):
 
     def run(*arguments, status=0, **flags):
         capsys.readouterr()
-        with jax.numpy_rank_promotion("allow" if "checkpoint" in flags or "workdir" in flags else "raise"):
-            returned = main([*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())])
+        words = [*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())]
+        uses_flax = any(word.startswith(("--checkpoint", "--workdir")) for word in words)
+        with jax.numpy_rank_promotion("allow" if uses_flax else "raise"):
+            returned = main(words)
         printed = capsys.readouterr()
         assert returned == status, printed.err
         return printed.out + printed.err

@@ -72,7 +72,9 @@ def _motion(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) 
         raise InputError("give --ground_truth for poses, or --data or --targets for motion")
     options.forbid(pose_data.FLAGS, "without --ground_truth")
     reference, report = motion_data.reference(options), None
-    arguments: dict[str, Any] = bootstrap | reference.arguments | {"per_sequence": bool(options.report)}
+    arguments: dict[str, Any] = (
+        bootstrap | reference.arguments | dict.fromkeys(("by_joint", "per_sequence"), bool(options.report))
+    )
     if options.report:
         from mhad_jax.report.sections import MotionComparisonReport
 

@@ -29,7 +29,7 @@ def run(options: Options) -> None:
     reference = motion_data.reference(options)
     predictions = _model_predictions(options, reference) if options.checkpoint else options.predictions
     arguments: dict[str, Any] = reference.arguments | {"per_sequence": bool(options.report), "distributed": distributed}
-    result = motion.evaluate(predictions, reference.targets, **arguments, progress=runtime.is_writer())
+    result = motion.evaluate(predictions, reference.targets, **arguments, by_joint=True, progress=runtime.is_writer())
     result.settings.update(reference.settings)
     result.notes.extend(reference.notes)
     if runtime.is_writer():

@@ -1,12 +1,12 @@
 """The interface that all models share."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
 import msgspec
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mhad_jax.data.skeleton import HIP_CENTRE, JOINTS
 from mhad_jax.data.windows import Windows
@@ -20,6 +20,14 @@ Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Rate = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+
+
+class Batch(NamedTuple):
+    """Training windows. An action of 0 is unknown."""
+
+    observed: Frames
+    targets: Frames
+    actions: Int[Array, " N"]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -75,21 +83,20 @@ class Scaling(nnx.Module):
 
 
 class MotionModel(nnx.Module):
-    """A subclass has `scaling`, and a `decoder` that adaptation can train with the rest frozen."""
+    """A subclass has `scaling`, and modules called `decoder` that adaptation can train with the rest frozen."""
 
     scaling: Scaling
 
-    def __call__(self, observed: Frames, key: PRNGKeyArray | None = None) -> Frames:
-        """Predicts. With a `key`, applies the noise that the model trains with."""
+    def __call__(self, observed: Frames) -> Frames:
         raise NotImplementedError
 
     def fit_statistics(self, windows: Windows) -> None:
         """Sets whatever has a closed form, before any gradient step."""
         self.scaling.fit(windows)
 
-    def loss(self, observed: Frames, targets: Frames, key: PRNGKeyArray) -> Float[Array, ""]:
+    def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         """Joint distance, which generalises better than the squared error that is scored."""
-        return mpjpe(self(observed, key), targets).mean()
+        return mpjpe(self(batch.observed), batch.targets).mean()
 
 
 def flat(frames: Frames) -> Features:

@@ -6,25 +6,44 @@ import jax
 import jax.numpy as jnp
 import msgspec
 import numpy as np
+import optax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from mhad_jax.data.skeleton import ACTIONS, PARENTS
 from mhad_jax.data.windows import OBSERVED_FRAMES, TARGET_FRAMES
-from mhad_jax.models.base import FEATURES, Count, Frames, MotionModel, Rate, Scaling, Settings, Size
+from mhad_jax.models.base import (
+    FEATURES,
+    Batch,
+    Count,
+    Frames,
+    MotionModel,
+    Rate,
+    Scaling,
+    Settings,
+    Size,
+    Weight,
+    flat,
+)
 from mhad_jax.motion import mpjpe
 
 Coefficients = Annotated[int, msgspec.Meta(ge=1, le=15)]
-# Inputs a third the size of the hidden state let the first layers start close to linear.
+# Brings the scaled inputs, whose tails are long, to about the size of the bones' unit vectors.
 _INPUT_GAIN = 0.3
+_SHORTEST_BONE_METRES = 0.01
 
 
 class DctMlpConfig(Settings, tag="dct_mlp", tag_field="kind", frozen=True):
-    members: Count = 3
+    """`action_weight` weighs a side task in training: naming the action. Prediction needs no label."""
+
+    members: Count = 4
     width: Size = 256
     layers: Count = 6
     input_coefficients: Coefficients = 6
     output_coefficients: Coefficients = 6
-    input_dropout: Rate = 0.1
+    input_dropout: Rate = 0.05
+    dropout: Rate = 0.1
+    action_weight: Weight = 0.005
 
 
 class DctMlp(MotionModel):
@@ -33,45 +52,29 @@ class DctMlp(MotionModel):
     def __init__(self, config: DctMlpConfig, rngs: nnx.Rngs) -> None:
         self.config = config
         self.scaling = Scaling()
-        features, outputs = (config.input_coefficients + 2) * FEATURES, config.output_coefficients * FEATURES
-        early = config.layers // 2
-        self.encoder = nnx.List(
-            [
-                nnx.Sequential(nnx.Linear(features, config.width, rngs=rngs), *_blocks(early, config.width, rngs))
-                for _ in range(config.members)
-            ]
-        )
-        self.decoder = nnx.List(
-            [
-                nnx.Sequential(
-                    *_blocks(config.layers - early, config.width, rngs),
-                    jax.nn.standardize,
-                    nnx.Linear(config.width, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs),
-                )
-                for _ in range(config.members)
-            ]
-        )
+        self.members = nnx.List([_Member(config, rngs) for _ in range(config.members)])
 
-    def __call__(self, observed: Frames, key: PRNGKeyArray | None = None) -> Frames:
-        features = self._features(observed, key)
-        coefficients = [decoder(encoder(features)) for encoder, decoder in zip(self.encoder, self.decoder, strict=True)]
-        return self._frames(jnp.stack(coefficients).mean(0), observed)
+    def __call__(self, observed: Frames) -> Frames:
+        features = self._features(observed)
+        return self._frames(jnp.stack([member(features)[0] for member in self.members]).mean(0), observed)
 
-    def loss(self, observed: Frames, targets: Frames, key: PRNGKeyArray) -> Float[Array, ""]:
-        shares = jnp.array_split(self._features(observed, key), self.config.members)
-        coefficients = [
-            decoder(encoder(x)) for encoder, decoder, x in zip(self.encoder, self.decoder, shares, strict=True)
-        ]
-        return mpjpe(self._frames(jnp.concatenate(coefficients), observed), targets).mean()
+    def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        shares = jnp.array_split(self._features(batch.observed), len(self.members))
+        keys = jax.random.split(key, len(self.members))
+        outputs = [member(share, own) for member, share, own in zip(self.members, shares, keys, strict=True)]
+        coefficients, logits = map(jnp.concatenate, zip(*outputs, strict=True))
+        # An unknown action, 0, has no class and so adds nothing.
+        naming = optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.actions - 1, len(ACTIONS))).mean()
+        distance = mpjpe(self._frames(coefficients, batch.observed), batch.targets).mean()
+        return distance + self.config.action_weight * naming
 
-    def _features(self, observed: Frames, key: PRNGKeyArray | None) -> Array:
+    def _features(self, observed: Frames) -> Array:
         last, basis = observed[:, -1:], _dct(OBSERVED_FRAMES, self.config.input_coefficients)
         history = jnp.einsum("ct,ntf->ncf", basis, self.scaling.offsets(observed, last))
-        parts = history, self.scaling.poses(last), self.scaling.steps(observed[:, -2:])[:, 1:]
-        features = _INPUT_GAIN * jnp.concatenate(parts, 1).reshape(len(observed), -1)
-        if key is None or not (rate := self.config.input_dropout):
-            return features
-        return jnp.where(jax.random.bernoulli(key, rate, features.shape), 0, features / (1 - rate))
+        scaled = history, self.scaling.poses(last), self.scaling.steps(observed[:, -2:])[:, 1:]
+        bones = last - last[:, :, np.array(PARENTS)]
+        directions = bones * jax.lax.rsqrt(jnp.square(bones).sum(-1, keepdims=True) + _SHORTEST_BONE_METRES**2)
+        return jnp.concatenate([_INPUT_GAIN * jnp.concatenate(scaled, 1), flat(directions)], 1).reshape(len(last), -1)
 
     def _frames(self, coefficients: Array, observed: Frames) -> Frames:
         basis = _dct(TARGET_FRAMES, self.config.output_coefficients)
@@ -79,16 +82,37 @@ class DctMlp(MotionModel):
         return self.scaling.frames(offsets, observed[:, -1:])
 
 
-class _Block(nnx.Module):
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.linear = nnx.Linear(width, width, rngs=rngs)
+class _Member(nnx.Module):
+    """The first half of the layers count as the encoder, and the rest as the decoder."""
 
-    def __call__(self, hidden: Array) -> Array:
-        return hidden + jax.nn.gelu(self.linear(jax.nn.standardize(hidden)))
+    def __init__(self, config: DctMlpConfig, rngs: nnx.Rngs) -> None:
+        self.config, width = config, config.width
+        layers = [nnx.Linear(width, width, rngs=rngs) for _ in range(config.layers)]
+        embed = nnx.Linear((config.input_coefficients + 3) * FEATURES, width, rngs=rngs)
+        outputs = config.output_coefficients * FEATURES + len(ACTIONS)
+        project = nnx.Linear(width, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.encoder = nnx.List([embed, *layers[: config.layers // 2]])
+        self.decoder = nnx.List([*layers[config.layers // 2 :], project])
+
+    def __call__(self, features: Array, key: PRNGKeyArray | None = None) -> tuple[Array, Array]:
+        """DCT coefficients of the future, and action logits. With a `key`, under dropout."""
+        embed, *layers, project = *self.encoder, *self.decoder
+        first, *keys = [None] * (len(layers) + 1) if key is None else jax.random.split(key, len(layers) + 1)
+        hidden = embed(_dropout(features, self.config.input_dropout, first))
+        for layer, own in zip(layers, keys, strict=True):
+            hidden += _dropout(jax.nn.gelu(layer(jax.nn.standardize(hidden))), self.config.dropout, own)
+        outputs = project(jax.nn.standardize(hidden))
+        return outputs[:, : -len(ACTIONS)], outputs[:, -len(ACTIONS) :]
 
 
-def _blocks(count: int, width: int, rngs: nnx.Rngs) -> list[_Block]:
-    return [_Block(width, rngs) for _ in range(count)]
+def _dropout(values: Array, rate: float, key: PRNGKeyArray | None) -> Array:
+    """Takes four draws from each random word; on CPU the random bits would otherwise cost as much as the layer."""
+    dropped = int(rate * 256)
+    if key is None or not dropped:
+        return values
+    words = jax.random.bits(key, (len(values), -(-values.shape[1] // 4)), jnp.uint32)
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(len(values), -1)[:, : values.shape[1]]
+    return jnp.where(draws < dropped, 0, values * (256 / (256 - dropped)))
 
 
 def _dct(frames: int, coefficients: int) -> np.ndarray:

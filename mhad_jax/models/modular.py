@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mhad_jax.data.windows import TARGET_FRAMES
-from mhad_jax.models.base import FEATURES, Count, Features, Frames, MotionModel, Scaling, Settings, Size, Weight
+from mhad_jax.models.base import FEATURES, Batch, Count, Features, Frames, MotionModel, Scaling, Settings, Size, Weight
 from mhad_jax.models.recurrent import GruEncoder
 from mhad_jax.motion import mpjpe
 
@@ -38,12 +38,12 @@ class Modular(MotionModel):
         self.continuous_critic = _discriminator(config.continuous_latents, config, rngs)
         self.categorical_critic = _discriminator(config.categories, config, rngs)
 
-    def __call__(self, observed: Frames, key: PRNGKeyArray | None = None) -> Frames:
+    def __call__(self, observed: Frames) -> Frames:
         return self._predict(observed)[0]
 
-    def loss(self, observed: Frames, targets: Frames, key: PRNGKeyArray) -> Float[Array, ""]:
+    def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         """Both sides of the game in one number: each side's terms have no gradient for the other's weights."""
-        predictions, continuous, categorical = self._predict(observed)
+        predictions, continuous, categorical = self._predict(batch.observed)
         normal_key, category_key = jax.random.split(key)
         count, categories = categorical.shape
         gaussian = jax.random.normal(normal_key, continuous.shape)
@@ -51,7 +51,7 @@ class Modular(MotionModel):
         game = _game(self.continuous_critic, continuous, gaussian) + _game(
             self.categorical_critic, categorical, one_hot
         )
-        return mpjpe(predictions, targets).mean() + self.adversarial_weight * game
+        return mpjpe(predictions, batch.targets).mean() + self.adversarial_weight * game
 
     def _predict(self, observed: Frames) -> tuple[Frames, Array, Array]:
         positions, velocities = self.scaling.poses(observed), self.scaling.steps(observed)

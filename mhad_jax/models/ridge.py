@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from mhad_jax.data.windows import OBSERVED_FRAMES, TARGET_FRAMES, Windows
 from mhad_jax.models.base import FEATURES, Frames, MotionModel, Scaling, Settings, Weight
@@ -22,7 +22,7 @@ class Ridge(MotionModel):
         sizes = OBSERVED_FRAMES * FEATURES, TARGET_FRAMES * FEATURES
         self.decoder = nnx.Linear(*sizes, kernel_init=nnx.initializers.zeros, precision="highest", rngs=rngs)
 
-    def __call__(self, observed: Frames, key: PRNGKeyArray | None = None) -> Frames:
+    def __call__(self, observed: Frames) -> Frames:
         offsets = self.decoder(self._features(observed)).reshape(-1, TARGET_FRAMES, FEATURES)
         return self.scaling.frames(offsets, observed[:, -1:])
 

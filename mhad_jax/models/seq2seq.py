@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from flax import nnx
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from mhad_jax.data.windows import TARGET_FRAMES
 from mhad_jax.models.base import FEATURES, Features, Frames, MotionModel, Scaling, Settings, Size
@@ -22,7 +22,7 @@ class Seq2Seq(MotionModel):
         self.encoder = GruEncoder(2 * FEATURES, config.width, rngs)
         self.decoder = _Decoder(config.width, rngs)
 
-    def __call__(self, observed: Frames, key: PRNGKeyArray | None = None) -> Frames:
+    def __call__(self, observed: Frames) -> Frames:
         poses = self.scaling.poses(observed)
         state = self.encoder(jnp.concatenate([poses, self.scaling.steps(observed)], -1))[:, -1]
         return self.scaling.frames_from_poses(

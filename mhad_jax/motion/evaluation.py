@@ -28,6 +28,7 @@ def evaluate(
     unit: str | None = None,
     prediction_unit: str | None = None,
     layout: str | None = None,
+    by_joint: bool = False,
     per_sequence: bool = False,
     distributed: bool = False,
     progress: bool = False,
@@ -45,6 +46,7 @@ def evaluate(
         unit: "m", "cm" or "mm". With it, MSE is reported in cm² and distances in mm.
         prediction_unit: The predictions' unit, if it is not the targets'.
         layout: The arrays' axes, such as "NTF3" or "KDT", where their shape does not settle it.
+        by_joint: Break the scores down by joint too, which is somewhat slower.
         per_sequence: Keep each sequence's errors in the result even without labels.
         distributed: Every process of a `jax.distributed` job passes the same input, scores its
             share and gets the whole result.
@@ -71,6 +73,7 @@ def evaluate(
         chosen,
         mask,
         scale=scale,
+        by_joint=by_joint or mask is not None,
         per_sequence=per_sequence or bool(groups),
         across_processes=distributed,
         progress=progress,
@@ -92,7 +95,7 @@ def evaluate(
         "unit": unit,
         "prediction_unit": prediction_unit or unit,
     }
-    return _result(totals, count, mask, groups, settings, notes)
+    return _result(totals, count, mask, by_joint, groups, settings, notes)
 
 
 def read_inputs(predictions: Any, targets: Any, observed: Any, layout: str | None) -> dict[str, Sequences]:
@@ -154,6 +157,7 @@ def _result(
     totals: ErrorTotals,
     count: int,
     mask: np.ndarray | None,
+    by_joint: bool,
     groups: dict[str, np.ndarray],
     settings: dict[str, Any],
     notes: list[str],
@@ -164,7 +168,7 @@ def _result(
     per_sequence = {
         name: totals.per_sequence[name] * np.float64(reported[name][0]) for name in tables if totals.per_sequence
     }
-    kept = np.ones(settings["joints"], bool) if mask is None else mask
+    kept = slice(None) if mask is None else mask
     at_frame = {name: table[:, kept].mean(1) for name, table in tables.items()}
     up_to_frame = {name: errors.cumsum() / np.arange(1, len(errors) + 1) for name, errors in at_frame.items()}
     headline = {name: float(up_to_frame[name][-1]) if name in tables else None for name in names}
@@ -180,7 +184,9 @@ def _result(
             meaning: {name: at_horizons(errors) for name, errors in table.items()}
             for meaning, table in (("up_to_frame", up_to_frame), ("at_frame", at_frame))
         },
-        by_joint={name: np.where(kept, table.mean(0), np.nan) for name, table in tables.items()},
+        by_joint={
+            name: np.where(mask is None or mask, table.mean(0), np.nan) for name, table in tables.items() if by_joint
+        },
         by_label={name: _group_means(values, per_sequence) for name, values in groups.items()},
         per_sequence=per_sequence,
     )

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
 from mhad_jax.errors import InputError
-from mhad_jax.motion.procrustes import align
+from mhad_jax.motion.procrustes import squares_after_alignment
 from mhad_jax.numerics import as_floats, fence, safe_sqrt
 
 Per = Literal["sequence", "frame", "joint"]
@@ -72,12 +72,12 @@ def summed_error(
     check_shapes(predicted.shape, true.shape)
     kept = None if mask is None else _broadcast_mask(mask, true.shape[:-1])
     if metric == "pa_mpjpe":
-        predicted = align(predicted, true, kept)
+        return fence(safe_sqrt(squares_after_alignment(predicted, true, kept)).sum(axes))
     offsets = predicted - true
     if kept is not None:
         offsets = jnp.where(kept[..., None], offsets, 0)
     squares = jnp.square(offsets)
-    if metric != "mse":
+    if metric == "mpjpe":
         return fence(safe_sqrt(squares.sum(-1)).sum(axes))
     outer_axes = tuple(axis - 1 for axis in axes)
     if -1 in axes:

@@ -5,13 +5,14 @@ axes first and the batch behind, so that every step is elementwise over the batc
 """
 
 import functools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
-from mhad_jax.numerics import as_floats, reduce_together
+from mhad_jax.numerics import as_floats, fence, reduce_together
 
 Matrices = Float[Array, "D D *batch"]
 
@@ -26,22 +27,38 @@ def align(
     Masked joints come back at the target's centre.
     """
     moving, fixed = as_floats(poses, targets)
-    size = fixed.shape[-1]
-    kept = jnp.broadcast_to(jnp.asarray(True if joint_mask is None else joint_mask, bool), fixed.shape[:-1])
-    count = jnp.maximum(kept.sum(-1), 1).astype(fixed.dtype)
+    moved, _, centre = _fit(moving, fixed, joint_mask)
+    return jnp.stack([x + shift for x, shift in zip(moved, centre, strict=True)], -1).reshape(fixed.shape)
 
-    columns = [jnp.where(kept, points[..., axis], 0) for points in (moving, fixed) for axis in range(size)]
-    centres = [(total / count)[..., None] for total in _sums(columns)]
+
+def squares_after_alignment(poses: Array, targets: Array, joint_mask: Array | None) -> Float[Array, "*batch K"]:
+    """Each joint's squared distance from its target; 0 for masked joints."""
+    moved, goal, _ = _fit(poses, targets, joint_mask)
+    offsets = [x - y for x, y in zip(moved, goal, strict=True)]
+    return fence(_dot(offsets, offsets)).reshape(targets.shape[:-1])
+
+
+def _fit(moving: Array, fixed: Array, joint_mask: ArrayLike | None) -> tuple[list[Array], list[Array], list[Array]]:
+    """The aligned poses and the targets, both around the targets' centre, and that centre.
+
+    Each is a list of coordinates over one flat batch axis, which is the form that XLA vectorises.
+    """
+    joints, size = fixed.shape[-2:]
+    kept = jnp.asarray(True if joint_mask is None else joint_mask, bool)
+    kept = jnp.broadcast_to(kept, fixed.shape[:-1]).reshape(-1, joints)
+    count = joints if joint_mask is None else jnp.maximum(kept.sum(-1), 1).astype(fixed.dtype)
+    flat = [points.reshape(-1, joints, size) for points in (moving, fixed)]
+
+    columns = [jnp.where(kept, points[..., axis], 0) for points in flat for axis in range(size)]
+    centres = [(total / count)[:, None] for total in _sums(columns)]
     centred = [jnp.where(kept, column - centre, 0) for column, centre in zip(columns, centres, strict=True)]
     source, goal = centred[:size], centred[size:]
-    spread, *products = _sums([sum(x * x for x in source), *(y * x for y in goal for x in source)])
+    spread, *products = _sums([_dot(source, source), *(y * x for y in goal for x in source)])
 
-    covariance = jnp.stack(products).reshape(size, size, *count.shape)
-    rotation = best_rotation(covariance)
-    scale = jnp.maximum(_dot(*(m.reshape(-1, *count.shape) for m in (rotation, covariance))), 0)
-    transform = jnp.moveaxis(rotation * (scale / jnp.where(spread == 0, 1, spread))[None, None], 0, -1)
-    moved = sum(x[..., None] * transform[axis][..., None, :] for axis, x in enumerate(source))
-    return moved + jnp.stack(centres[size:], -1)
+    rotation = best_rotation(jnp.stack(products).reshape(size, size, -1))
+    scale = jnp.maximum(_dot(rotation.reshape(size * size, -1), products), 0) / jnp.where(spread == 0, 1, spread)
+    transform = rotation * scale[None, None]
+    return [_dot(row[..., None], source) for row in transform], goal, centres[size:]
 
 
 @jax.custom_jvp
@@ -130,7 +147,7 @@ def _unit(vector: Array, fallback: Array) -> Array:
     return chosen / jnp.sqrt(_dot(chosen, chosen))[None]
 
 
-def _dot(a: Array, b: Array) -> Array:
+def _dot(a: Iterable[Array], b: Iterable[Array]) -> Array:
     return functools.reduce(jnp.add, [x * y for x, y in zip(a, b, strict=True)])
 
 

@@ -17,7 +17,7 @@ class MotionResult(Result):
         at_frame: The error at each frame alone; entry 0 is frame 1.
         up_to_frame: The mean error over frames 1 to each frame.
         horizons: Both of those at the customary frames, as `horizons["at_frame"]["mse"][2]`.
-        by_joint: The error of each joint; NaN for a masked one.
+        by_joint: The error of each joint, if asked for; NaN for a masked one.
         by_label: For each label and each of its values, the metrics and `windows`.
         per_sequence: (sequences, frames) errors, kept if asked for or if there are labels. Not stored.
     """

@@ -1,7 +1,8 @@
-"""One pass over motion arrays of any size: kernels sum short blocks, the host adds them in float64."""
+"""One pass over motion arrays of any size: kernels sum a tile at a time, and the host adds the tiles in float64."""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,13 +18,16 @@ from mhad_jax.progress import progress_bar
 from mhad_jax.tiling import Placement, Rows, run_tiles
 
 ZERO_VELOCITY = "zero_velocity_"
-_BLOCK_BYTES = 2**19
+_SMALLEST_TILE_BYTES = 2**19
 _LARGE_BYTES = 2**28
 
 
 @dataclasses.dataclass(frozen=True)
 class ErrorTotals:
-    """By metric: the mean error at each (frame, joint) and, if asked for, at each (sequence, frame)."""
+    """By metric: the mean error at each (frame, joint) and, if asked for, at each (sequence, frame).
+
+    Without `by_joint`, the table has one column, for all joints.
+    """
 
     table: dict[str, np.ndarray]
     per_sequence: dict[str, np.ndarray]
@@ -36,6 +40,7 @@ def total_errors(
     *,
     scale: float,
     joint_mask: np.ndarray | None,
+    by_joint: bool,
     per_sequence: bool,
     float64: bool,
     across_processes: bool,
@@ -53,9 +58,9 @@ def total_errors(
         outputs: dict[str, Any] = {}
         for role, prefix in (("predictions", ""), ("observed", ZERO_VELOCITY)):
             for metric in metrics if role in tile else ():
-                run = functools.partial(_block_errors, metric, bool(prefix), tile[role], tile["targets"])
-                table = run(joint_mask if metric == "pa_mpjpe" else None, per_sequence=False)
-                outputs[prefix + metric] = table, run(joint_mask, per_sequence=True) if per_sequence else None
+                run = functools.partial(_tile_errors, metric, bool(prefix), tile[role], tile["targets"])
+                table = run(joint_mask if metric == "pa_mpjpe" else None, "TK" if by_joint else "T")
+                outputs[prefix + metric] = table, run(joint_mask, "NT") if per_sequence else None
         return outputs
 
     share = placement.share(count)
@@ -73,10 +78,9 @@ def total_errors(
             outputs = _over_tiles(score, arrays, dtype, scale, placement, cheap=metrics == ("mse",))
         for rows, output in outputs:
             for name, (table, errors) in output.items():
-                blocks = table.reshape(-1, *table.shape[-2:])
-                tables[name] = tables.get(name, 0) + blocks.sum(0, dtype=np.float64)
+                tables[name] = tables.get(name, 0) + table.astype(np.float64)
                 if per_sequence:
-                    sequences.setdefault(name, []).append(errors.reshape(-1, errors.shape[-1])[:rows])
+                    sequences.setdefault(name, []).append(errors[:rows])
             bar.update(rows)
     return ErrorTotals(
         {name: placement.concatenate(table[None]).sum(0) / count for name, table in tables.items()},
@@ -92,21 +96,22 @@ def _over_tiles(
         Rows(np.asarray(array), dtype=dtype, scale=scale if role == "predictions" else 1)
         for role, array in arrays.items()
     ]
-    sequence_bytes = arrays["targets"][0].size * dtype.itemsize
-    block = 2 ** max(0, (_BLOCK_BYTES // sequence_bytes).bit_length() - 1)
-    smallest = block * len(placement.devices)
+    sequence_bytes = math.prod(arrays["targets"].shape[1:]) * dtype.itemsize
+    smallest = 2 ** max(0, (_SMALLEST_TILE_BYTES // sequence_bytes).bit_length() - 1) * len(placement.devices)
     # MSE alone is so quick that the cost of a call shows; other passes gain more from staying in cache.
-    multiples = (128, 16, 2) if cheap else (16, 2)
+    multiples = (256, 16, 2) if cheap else (16, 2)
     sizes = [smallest * multiple for multiple in multiples] if len(sources[0]) > 16 * smallest else [smallest]
-    return run_tiles(score, sources, sizes, placement, block=block)
+    return run_tiles(score, sources, sizes, placement)
 
 
-@functools.partial(jax.jit, static_argnames=("metric", "is_observed", "per_sequence"))
-def _block_errors(
-    metric: str, is_observed: bool, source: Array, targets: Array, joint_mask: Array | None, per_sequence: bool
+@functools.partial(jax.jit, static_argnames=("metric", "is_observed", "kept"))
+def _tile_errors(
+    metric: str, is_observed: bool, source: Array, targets: Array, joint_mask: Array | None, kept: str
 ) -> Array:
-    """Rows of padding are zero on both sides, so they add no error."""
-    predictions = zero_velocity(source, targets.shape[-3]) if is_observed else source
-    if per_sequence:
+    """`kept` names the axes of the output. Rows of padding are zero on both sides, so they add no error."""
+    predictions = zero_velocity(source, targets.shape[1]) if is_observed else source
+    if kept == "NT":
         return mean_error(metric, predictions, targets, joint_mask, "frame")
-    return summed_error(metric, predictions, targets, joint_mask, (-3,))
+    if kept == "TK":
+        return summed_error(metric, predictions, targets, joint_mask, (-3,))
+    return summed_error(metric, predictions, targets, joint_mask, (-3, -1))[:, None] / targets.shape[2]

@@ -41,6 +41,8 @@ def tables(result: MotionResult) -> list[Table]:
             for value, row in groups.items()
         ]
         found.append(Table(f"By {label}", [label.capitalize(), "Windows", *columns], rows, decimals=2))
+    if not result.by_joint:
+        return found
     is_utd_mhad = result.settings.get("data") == "UTD-MHAD"
     rows = [
         [f"{k} {JOINTS[k]}" if is_utd_mhad else str(k), *(float(result.by_joint[name][k]) for name in names)]

@@ -21,11 +21,11 @@ OddSubject = Literal[1, 3, 5, 7]
 class Optimiser(Settings, frozen=True):
     """AdamW with a linear warm-up and a cosine decay to 0."""
 
-    steps: Steps = 9000
-    batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 768
+    steps: Steps = 6000
+    batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 1024
     learning_rate: Weight = 0.003
     warmup_share: Rate = 0.03
-    weight_decay: Weight = 0.05
+    weight_decay: Weight = 0.2
     gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
 
 
@@ -34,7 +34,7 @@ class Augmentation(Settings, frozen=True):
 
     Attributes:
         mirror: The probability of swapping left and right.
-        blend: The share of another window that is mixed in.
+        blend: The share of another window that is mixed into the trunk, each arm and the legs.
         amplitude: The change in how far the body moves from its recording's first pose, as a fraction.
         bone_length, scale: The change in each bone's length, and in the whole body's size, as fractions.
         joint_shift: A constant shift of each bone along each axis, in metres.
@@ -42,12 +42,12 @@ class Augmentation(Settings, frozen=True):
     """
 
     mirror: Rate = 0.2
-    blend: Rate = 0.4
+    blend: Rate = 0.55
     amplitude: Rate = 0.15
     bone_length: Rate = 0.15
     joint_shift: Rate = 0.02
     scale: Rate = 0.1
-    yaw: Weight = 0.4
+    yaw: Weight = 0.3
 
 
 class TrainConfig(Settings, frozen=True):

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mhad_jax.data.windows import OBSERVED_FRAMES
 from mhad_jax.tiling import Placement
 from mhad_jax.training.config import Augmentation, Optimiser
 from mhad_jax.training.sampling import Pool, draw
@@ -57,12 +57,12 @@ class Recipe(NamedTuple):
         parts = [
             draw(pool, size, self.augmentation, own) for pool, size, own in zip(pools, self.shares, keys, strict=True)
         ]
-        batch = jnp.concatenate(parts)
+        batch = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
         if len(parts) > 1:  # Members of an ensemble take slices of the batch, and each needs every pool.
-            batch = jax.random.permutation(key, batch)
+            order = np.random.default_rng(0).permutation(sum(self.shares))
+            batch = jax.tree.map(lambda leaf: leaf[order], batch)
         batch = lax.with_sharding_constraint(batch, self.placement.split)
-        model = nnx.merge(self.definition, weights, fixed)
-        return model.loss(batch[:, :OBSERVED_FRAMES], batch[:, OBSERVED_FRAMES:], model_key)
+        return nnx.merge(self.definition, weights, fixed).loss(batch, model_key)
 
 
 def split_model(model: nnx.Module, trained: Any = nnx.Param) -> tuple[nnx.GraphDef, nnx.State, nnx.State]:

@@ -10,23 +10,28 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mhad_jax.data.skeleton import CHAINS, HIP_CENTRE, MIRRORED, PARENTS
 from mhad_jax.data.windows import OBSERVED_FRAMES, WINDOW_FRAMES, Recording, window_starts
-from mhad_jax.models.base import FEATURES
+from mhad_jax.models.base import Batch
 from mhad_jax.tiling import padded
 from mhad_jax.training.config import Augmentation
 
-Batch = Float[Array, "N 30 20 3"]
+_JOINTS = len(PARENTS)
+# Trunk, left arm, right arm and legs, for each bone.
+_BODY_PART = np.repeat([0, 1, 2, 3], [4, 4, 4, 8])
+# Joints from bones, where the hip centre's "bone" is its position.
+_TO_JOINTS = CHAINS + (np.arange(_JOINTS) == HIP_CENTRE)
+_IS_BONE = (np.arange(_JOINTS) != HIP_CENTRE).astype(np.float32)[None, None, None]
 
 
 class Pool(NamedTuple):
     """Recordings end to end, padded so that pools of a similar size share a compiled step.
 
     Attributes:
-        starts, origins: For each of `length` windows, its first frame and that of its recording.
+        bones: Each frame's bone vectors, coordinates first, followed by those of the mirrored frames.
+        windows: For each of `length` windows: its first frame, its recording's first frame, and its action.
     """
 
-    frames: Float[Array, "F 60"]
-    starts: Int[Array, " W"]
-    origins: Int[Array, " W"]
+    bones: Float[Array, "2 F 3 20"]
+    windows: Int[Array, "W 3"]
     length: Int[Array, ""]
 
     @classmethod
@@ -38,15 +43,13 @@ class Pool(NamedTuple):
         largest = np.bincount(group_of).max()
         listed = np.concatenate([np.resize(np.flatnonzero(group_of == i), largest) for i in np.unique(group_of)])
         origins = np.cumsum([0] + [len(each.frames) for each in recordings])[source]
-        frames = np.concatenate([each.frames for each in recordings]).reshape(-1, FEATURES)
+        windows = np.stack([origins + start, origins, np.array([each.action for each in recordings])[source]], 1)
+        frames = np.concatenate([each.frames for each in recordings])
+        sides = frames, frames[:, MIRRORED] * [-1, 1, 1]
+        bones = np.stack([_padded((np.linalg.inv(_TO_JOINTS) @ side).swapaxes(1, 2)) for side in sides])
         return cls(
-            _padded(frames), _padded((origins + start)[listed]), _padded(origins[listed]), jnp.int32(len(listed))
+            jnp.asarray(bones, jnp.float32), jnp.asarray(_padded(windows[listed]), jnp.int32), jnp.int32(len(listed))
         )
-
-
-def _padded(rows: np.ndarray) -> Array:
-    size = max(4096, 2 ** len(rows).bit_length())
-    return jnp.asarray(padded(rows, size), jnp.float32 if rows.ndim > 1 else jnp.int32)
 
 
 def draw(pool: Pool, size: int, settings: Augmentation, key: PRNGKeyArray) -> Batch:
@@ -56,24 +59,23 @@ def draw(pool: Pool, size: int, settings: Augmentation, key: PRNGKeyArray) -> Ba
     def uniform(*shape: int) -> Array:
         return jax.random.uniform(next(keys), (size, *shape), minval=-1)
 
-    window = jax.random.randint(next(keys), (size,), 0, pool.length)
-    frames = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(pool.frames, start, WINDOW_FRAMES))(
-        pool.starts[window]
+    start, origin, actions = pool.windows[jax.random.randint(next(keys), (size,), 0, pool.length)].T
+    side = (uniform() < 2 * settings.mirror - 1).astype(jnp.int32)
+    bones = pool.bones[side[:, None], start[:, None] + np.arange(WINDOW_FRAMES)[None]]
+    rest = pool.bones[side, origin][:, None]
+    blend = settings.blend * jnp.abs(uniform(1, 1, 4))[..., _BODY_PART] * _IS_BONE
+    bones = rest + (bones - rest) * (1 + settings.amplitude * uniform(1, 1, 1))
+    bones += blend * (jnp.roll(bones, 1, axis=0) - bones)
+    bones += _IS_BONE * (
+        bones * settings.bone_length * uniform(1, 1, _JOINTS) + settings.joint_shift * uniform(1, 3, _JOINTS)
     )
-    rest = pool.frames[pool.origins[window]][:, None]
-    frames = rest + (frames - rest) * (1 + settings.amplitude * uniform(1, 1))
-    frames += settings.blend * jnp.abs(uniform(1, 1)) * (jnp.roll(frames, 1, axis=0) - frames)
 
-    joints = frames.reshape(size, WINDOW_FRAMES, -1, 3)
-    hip = joints[:, OBSERVED_FRAMES - 1, None, HIP_CENTRE, None]
-    joints -= hip
-    bones = (joints - joints[:, :, np.array(PARENTS)]) * settings.bone_length * uniform(1, len(PARENTS), 1)
-    joints += jnp.einsum(
-        "jb,ntbd->ntjd", CHAINS.astype(np.float32), bones + settings.joint_shift * uniform(1, len(PARENTS), 3)
-    )
-    mirror = uniform(1, 1) < 2 * settings.mirror - 1
-    x, y, z = jnp.moveaxis(jnp.where(mirror[..., None], joints[:, :, np.array(MIRRORED)], joints), -1, 0)
-    x = jnp.where(mirror, -x, x)
-    angle = settings.yaw * uniform(1, 1)
-    turned = jnp.stack([jnp.cos(angle) * x + jnp.sin(angle) * z, y, jnp.cos(angle) * z - jnp.sin(angle) * x], -1)
-    return hip + turned * (1 + settings.scale * uniform(1, 1, 1))
+    x, y, z = jnp.moveaxis(bones @ _TO_JOINTS.T.astype(np.float32), 2, 0)
+    angle, scale = settings.yaw * uniform(1, 1), 1 + settings.scale * uniform(1, 1)
+    cosine, sine = scale * jnp.cos(angle), scale * jnp.sin(angle)
+    frames = jnp.stack([cosine * x + sine * z, scale * y, cosine * z - sine * x], -1)
+    return Batch(frames[:, :OBSERVED_FRAMES], frames[:, OBSERVED_FRAMES:], actions)
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    return padded(rows, max(4096, 2 ** len(rows).bit_length()))

@@ -19,7 +19,14 @@ def test_every_table_matches_numpy(dtype, tolerance):
     predictions, targets, observed = sample(301, dtype=dtype)
     subject, mask = np.arange(301) % 4, np.arange(20) != 5
     result = motion.evaluate(
-        predictions, targets, observed=observed, metrics=METRICS, labels={"subject": subject}, joint_mask=mask, unit="m"
+        predictions,
+        targets,
+        observed=observed,
+        metrics=METRICS,
+        labels={"subject": subject},
+        joint_mask=mask,
+        unit="m",
+        by_joint=True,
     )
     still = np.repeat(observed[:, -1:], 15, axis=1)
     for metric in METRICS:

@@ -13,10 +13,11 @@ from flax import nnx
 from references import python
 
 from mhad_jax import InputError, training
-from mhad_jax.data.skeleton import MIRRORED, PARENTS
+from mhad_jax.data.skeleton import MIRRORED
 from mhad_jax.data.synthetic_motion import synthetic_recordings
 from mhad_jax.data.windows import cut_windows
 from mhad_jax.models import ModularConfig, build_model
+from mhad_jax.models.base import Batch
 from mhad_jax.training import run
 from mhad_jax.training.config import Augmentation
 from mhad_jax.training.sampling import Pool, draw
@@ -128,7 +129,7 @@ def test_a_nan_loss_keeps_the_last_good_checkpoint(skeletons, tiny, tmp_path, mo
     original = run.run_steps
 
     def spoil_later_steps(recipe, state, fixed, pools, seed, steps):
-        pools = (pools[0]._replace(frames=pools[0].frames * np.nan),) if steps.start >= 100 else pools
+        pools = (pools[0]._replace(bones=pools[0].bones * np.nan),) if steps.start >= 100 else pools
         return original(recipe, state, fixed, pools, seed, steps)
 
     monkeypatch.setattr(run, "run_steps", spoil_later_steps)
@@ -142,7 +143,9 @@ def test_each_side_of_the_adversarial_game_trains_only_its_own_weights():
     windows = cut_windows(synthetic_recordings([1], actions=1, trials=1))
     model = build_model(ModularConfig(width=8))
     model.fit_statistics(windows)
-    gradients = nnx.jit(nnx.grad(lambda m: m.loss(windows.observed, windows.targets, jax.random.key(0))))(model)
+    gradients = nnx.jit(nnx.grad(lambda m: m.loss(Batch(windows.observed, windows.targets, None), jax.random.key(0))))(
+        model
+    )
     # The decoder's output layer starts at 0, so only the game reaches the encoder.
     for part in (
         gradients["encoder"]["continuous"],
@@ -157,15 +160,12 @@ def test_sampling_stays_inside_recordings_and_mirrors_correctly():
     recordings = synthetic_recordings([1], actions=2, trials=1, frames=32)
     windows = cut_windows(recordings)
     whole = np.concatenate([windows.observed, windows.targets], 1)
-    drawn = np.asarray(draw(Pool.of(recordings), 64, NO_AUGMENTATION, jax.random.key(0)))
+
+    def drawn_with(**changes):
+        batch = draw(Pool.of(recordings), 64, msgspec.structs.replace(NO_AUGMENTATION, **changes), jax.random.key(0))
+        return np.concatenate([batch.observed, batch.targets], 1)
+
+    drawn = drawn_with()
     gaps = np.abs(drawn[:, None] - whole).max((2, 3, 4))
     assert gaps.min(1).max() < 1e-5 and len(set(gaps.argmin(1))) == len(whole)
-
-    mirrored = np.asarray(
-        draw(Pool.of(recordings), 64, msgspec.structs.replace(NO_AUGMENTATION, mirror=0.9999), jax.random.key(0))
-    )
-    np.testing.assert_allclose(
-        (mirrored - mirrored[:, :, list(PARENTS)])[:, :, list(MIRRORED)] * [-1, 1, 1],
-        drawn - drawn[:, :, list(PARENTS)],
-        atol=1e-5,
-    )
+    np.testing.assert_allclose(drawn_with(mirror=0.9999)[:, :, MIRRORED] * [-1, 1, 1], drawn, atol=1e-5)
