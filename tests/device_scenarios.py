@@ -55,7 +55,13 @@ def training_loss():
     from mhad_jax import training
     from mhad_jax.training.run import train_on
 
-    settings = ["model.width=8", "model.layers=1", "model.members=2", "optimiser.steps=10", "optimiser.batch_size=10"]
+    settings = [
+        "model.mlp.width=8",
+        "model.mlp.layers=1",
+        "model.gru.width=4",
+        "optimiser.steps=10",
+        "optimiser.batch_size=10",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         config = training.load_config(training.TrainConfig, overrides=settings)
         return train_on(synthetic_recordings(), synthetic_recordings([7]), Path(folder), config).metrics

@@ -43,6 +43,8 @@ def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
     """Refuses outputs that could not be written, or that would replace an input."""
     outputs = [Path(getattr(options, name)) for name in _MEANINGS if options.given(name)]
     inputs = [getattr(options, name) for name in (*_INPUT_FILES, *_INPUT_FOLDERS) if options.given(name)]
+    if options.given("workdir") and not (workdir := Path(options.workdir).resolve()).exists():
+        outputs = [output for output in outputs if output.resolve().parent != workdir]  # The command makes it.
     check_outputs(outputs, [*inputs, *options.files, *options.flag_files, *more_inputs])
     for output in filter(Path.exists, outputs):
         is_data = output.name == "checkpoint.json" or output.suffix in (".mat", ".zip", ".jpg", ".png")
@@ -61,4 +63,4 @@ def publish(
 
 def show(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))

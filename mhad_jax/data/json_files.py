@@ -76,6 +76,7 @@ def count_numbers(row: Any) -> int | None:
 
 
 def _numbers(parser: simdjson.Parser, text: bytes) -> np.ndarray | None:
+    text = text.replace(b'"', b"")  # `json.dump(default=str)` writes float32 numbers in quotes.
     try:
         return np.frombuffer(parser.parse(text).as_buffer(of_type="d"))  # type: ignore[union-attr, call-overload]
     except (TypeError, ValueError, RuntimeError):
@@ -134,8 +135,15 @@ def _explain(content: memoryview, by_line: bool, error: Exception) -> str:
     except (ValueError, RecursionError) as slow_error:
         if "Extra data" in str(slow_error):
             return f"has more after its first JSON value ({slow_error}); name a JSON Lines file .jsonl"
-        return f"not valid JSON, or cut short ({error if by_line else slow_error})"
+        return f"not valid JSON, or cut short ({_located(slow_error, by_line)})"
     return f"NaN or infinity at {first_few(places)}" if places else f"not valid JSON ({error})"
+
+
+def _located(error: Exception, by_line: bool) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    place = "on one line" if by_line else f"at line {error.lineno}, column {error.colno}"
+    return f"{error.msg} {place}, near {error.doc[max(0, error.pos - 20) : error.pos + 20]!r}"
 
 
 def _not_finite(value: Any, place: str) -> Iterator[str]:

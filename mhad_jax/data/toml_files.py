@@ -18,6 +18,8 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         content = file.read(limits.TOML_BYTES + 1)
         if len(content) > limits.TOML_BYTES:
             raise InputError(f"{path}: larger than the limit of {limits.in_words(limits.TOML_BYTES)} for TOML")
+        if not content.strip():
+            raise InputError(f"{path}: the file is empty")
         return tomllib.loads(content.decode("utf-8-sig"))
 
 

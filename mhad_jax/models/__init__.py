@@ -3,15 +3,20 @@
 from flax import nnx
 
 from mhad_jax.models.base import MotionModel
-from mhad_jax.models.dct_mlp import DctMlp, DctMlpConfig
+from mhad_jax.models.ensemble import Ensemble, EnsembleConfig
 from mhad_jax.models.modular import Modular, ModularConfig
 from mhad_jax.models.ridge import Ridge, RidgeConfig
 from mhad_jax.models.seq2seq import Seq2Seq, Seq2SeqConfig
 
-ModelConfig = DctMlpConfig | ModularConfig | Seq2SeqConfig | RidgeConfig
-_MODELS: dict[type, type] = {DctMlpConfig: DctMlp, ModularConfig: Modular, Seq2SeqConfig: Seq2Seq, RidgeConfig: Ridge}
+ModelConfig = EnsembleConfig | ModularConfig | Seq2SeqConfig | RidgeConfig
+_MODELS: dict[type, type] = {
+    EnsembleConfig: Ensemble,
+    ModularConfig: Modular,
+    Seq2SeqConfig: Seq2Seq,
+    RidgeConfig: Ridge,
+}
 
-__all__ = ["DctMlp", "ModelConfig", "Modular", "MotionModel", "Ridge", "Seq2Seq", "build_model"]
+__all__ = ["Ensemble", "ModelConfig", "Modular", "MotionModel", "Ridge", "Seq2Seq", "build_model"]
 
 
 def build_model(config: ModelConfig, seed: int = 0) -> MotionModel:

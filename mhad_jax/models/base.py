@@ -83,7 +83,7 @@ class Scaling(nnx.Module):
 
 
 class MotionModel(nnx.Module):
-    """A subclass has `scaling`, and modules called `decoder` that adaptation can train with the rest frozen."""
+    """Adaptation can train the modules called `decoder` and leave the rest frozen."""
 
     scaling: Scaling
 

@@ -1,4 +1,4 @@
-"""The default model: an ensemble of residual MLPs between DCT coefficients of past and future motion."""
+"""A residual MLP between DCT coefficients of past and future motion."""
 
 from typing import Annotated
 
@@ -33,11 +33,10 @@ _INPUT_GAIN = 0.3
 _SHORTEST_BONE_METRES = 0.01
 
 
-class DctMlpConfig(Settings, tag="dct_mlp", tag_field="kind", frozen=True):
+class DctMlpConfig(Settings, frozen=True):
     """`action_weight` weighs a side task in training: naming the action. Prediction needs no label."""
 
-    members: Count = 4
-    width: Size = 256
+    width: Size = 384
     layers: Count = 6
     input_coefficients: Coefficients = 6
     output_coefficients: Coefficients = 6
@@ -47,26 +46,36 @@ class DctMlpConfig(Settings, tag="dct_mlp", tag_field="kind", frozen=True):
 
 
 class DctMlp(MotionModel):
-    """Members train on separate shares of each batch, and their predictions are averaged."""
+    """The first half of the layers count as the encoder, and the rest as the decoder."""
 
     def __init__(self, config: DctMlpConfig, rngs: nnx.Rngs) -> None:
-        self.config = config
+        self.config, width = config, config.width
         self.scaling = Scaling()
-        self.members = nnx.List([_Member(config, rngs) for _ in range(config.members)])
+        layers = [nnx.Linear(width, width, rngs=rngs) for _ in range(config.layers)]
+        embed = nnx.Linear((config.input_coefficients + 3) * FEATURES, width, rngs=rngs)
+        outputs = config.output_coefficients * FEATURES + len(ACTIONS)
+        project = nnx.Linear(width, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.encoder = nnx.List([embed, *layers[: config.layers // 2]])
+        self.decoder = nnx.List([*layers[config.layers // 2 :], project])
 
     def __call__(self, observed: Frames) -> Frames:
-        features = self._features(observed)
-        return self._frames(jnp.stack([member(features)[0] for member in self.members]).mean(0), observed)
+        return self._predict(observed, None)[0]
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        shares = jnp.array_split(self._features(batch.observed), len(self.members))
-        keys = jax.random.split(key, len(self.members))
-        outputs = [member(share, own) for member, share, own in zip(self.members, shares, keys, strict=True)]
-        coefficients, logits = map(jnp.concatenate, zip(*outputs, strict=True))
+        predictions, logits = self._predict(batch.observed, key)
         # An unknown action, 0, has no class and so adds nothing.
         naming = optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.actions - 1, len(ACTIONS))).mean()
-        distance = mpjpe(self._frames(coefficients, batch.observed), batch.targets).mean()
-        return distance + self.config.action_weight * naming
+        return mpjpe(predictions, batch.targets).mean() + self.config.action_weight * naming
+
+    def _predict(self, observed: Frames, key: PRNGKeyArray | None) -> tuple[Frames, Array]:
+        """The future and action logits. With a `key`, under dropout."""
+        embed, *layers, project = *self.encoder, *self.decoder
+        first, *keys = [None] * (len(layers) + 1) if key is None else jax.random.split(key, len(layers) + 1)
+        hidden = embed(_dropout(self._features(observed), self.config.input_dropout, first))
+        for layer, own in zip(layers, keys, strict=True):
+            hidden += _dropout(jax.nn.gelu(layer(jax.nn.standardize(hidden))), self.config.dropout, own)
+        outputs = project(jax.nn.standardize(hidden))
+        return self._frames(outputs[:, : -len(ACTIONS)], observed), outputs[:, -len(ACTIONS) :]
 
     def _features(self, observed: Frames) -> Array:
         last, basis = observed[:, -1:], _dct(OBSERVED_FRAMES, self.config.input_coefficients)
@@ -80,29 +89,6 @@ class DctMlp(MotionModel):
         basis = _dct(TARGET_FRAMES, self.config.output_coefficients)
         offsets = jnp.einsum("ct,ncf->ntf", basis, coefficients.reshape(len(observed), len(basis), FEATURES))
         return self.scaling.frames(offsets, observed[:, -1:])
-
-
-class _Member(nnx.Module):
-    """The first half of the layers count as the encoder, and the rest as the decoder."""
-
-    def __init__(self, config: DctMlpConfig, rngs: nnx.Rngs) -> None:
-        self.config, width = config, config.width
-        layers = [nnx.Linear(width, width, rngs=rngs) for _ in range(config.layers)]
-        embed = nnx.Linear((config.input_coefficients + 3) * FEATURES, width, rngs=rngs)
-        outputs = config.output_coefficients * FEATURES + len(ACTIONS)
-        project = nnx.Linear(width, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
-        self.encoder = nnx.List([embed, *layers[: config.layers // 2]])
-        self.decoder = nnx.List([*layers[config.layers // 2 :], project])
-
-    def __call__(self, features: Array, key: PRNGKeyArray | None = None) -> tuple[Array, Array]:
-        """DCT coefficients of the future, and action logits. With a `key`, under dropout."""
-        embed, *layers, project = *self.encoder, *self.decoder
-        first, *keys = [None] * (len(layers) + 1) if key is None else jax.random.split(key, len(layers) + 1)
-        hidden = embed(_dropout(features, self.config.input_dropout, first))
-        for layer, own in zip(layers, keys, strict=True):
-            hidden += _dropout(jax.nn.gelu(layer(jax.nn.standardize(hidden))), self.config.dropout, own)
-        outputs = project(jax.nn.standardize(hidden))
-        return outputs[:, : -len(ACTIONS)], outputs[:, -len(ACTIONS) :]
 
 
 def _dropout(values: Array, rate: float, key: PRNGKeyArray | None) -> Array:

@@ -13,7 +13,7 @@ from mhad_jax.pose.localisation import KINDS, Placings, place_keypoints
 from mhad_jax.pose.pairing import Matches
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.subgroups import Row
-from mhad_jax.tiling import Placement
+from mhad_jax.tiling import Placement, on_host
 
 _WORST_PAIRED, _WORST_MISSED = 8, 4
 
@@ -117,7 +117,8 @@ def _add_limb_columns(
     schema, people = truth.schema, matches.people
     confidences, labelled = limb_scores.paired_confidences(matches)[people], truth.labelled[people]
     matched = (matches.partner[people] >= 0)[:, None]
-    wins, _, rival = map(np.asarray, consistency.outcomes(confidences, schema))
+    with on_host():
+        wins, _, rival = map(np.asarray, consistency.outcomes(confidences, schema))
     ruled_out = matched & ~labelled & (labelled @ schema.exclusion_matrix)
     reported = confidences >= phantom_confidence
     for k, row in enumerate(rows):

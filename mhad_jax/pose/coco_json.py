@@ -1,6 +1,6 @@
 """Readers for COCO ground-truth and results files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -121,7 +121,7 @@ def predictions_of(results: Sequence[ResultRecord], source: str) -> Predictions:
     return Predictions(
         image_ids,
         keypoints,
-        np.array(scores),
+        np.fromiter(scores, float, len(scores)),
         records_of.read_boxes(results, "result", source),
         category_ids,
         body_keypoints=(count_numbers(results[0].keypoints) or 0) // (per_point or 3) if with_parts else None,
@@ -138,16 +138,11 @@ def usual_width(rows: Sequence[Any]) -> int | None:
 
 def _image_and_category_ids(records: Sequence[Any], kind: str, source: str) -> tuple[list[Any], list[Any] | None]:
     images, categories = [record.image_id for record in records], [record.category_id for record in records]
-    distinct = set(categories) - {None}
-
-    def problems() -> Iterator[str]:
-        yield from records_of.missing_values(images, kind, "image_id", source)
-        if distinct:
-            yield from records_of.missing_values(categories, kind, "category_id", source)
-
-    for problem in problems():
-        raise InputError(problem)
-    return images, categories if distinct else None
+    has_categories = any(category is not None for category in categories)
+    for values, field in [(images, "image_id")] + [(categories, "category_id")] * has_categories:
+        for problem in records_of.missing_values(values, kind, field, source):
+            raise InputError(problem)
+    return images, categories if has_categories else None
 
 
 def _choose_schema(categories: list[Category], schema: Schema | PathLike | None, source: str) -> Schema:

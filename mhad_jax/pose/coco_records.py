@@ -121,6 +121,6 @@ def row_problems(
 
 
 def missing_values(values: list[Any], kind: str, field: str, source: str) -> Iterator[str]:
-    if None in values:
+    if not all(values) and None in values:  # `all` is several times quicker than `in`.
         records = first_few(index for index, value in enumerate(values) if value is None)
         yield f"{source}: {kind} {records} (counting from 0): no `{field}`"

@@ -1,7 +1,9 @@
 """Image and category ids. 1, 1.0 and "1" are the same id, whichever file they are in."""
 
+import contextlib
 import functools
 import re
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,12 +21,12 @@ def as_ids(values: Any, name: str) -> np.ndarray:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
     if isinstance(values, list | tuple):
-        kinds = set(map(type, values))
-        if str in kinds and max(len(value) for value in values if isinstance(value, str)) > limits.ID_CHARACTERS:
+        with contextlib.suppress(struct.error, TypeError):
+            return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)  # The usual case, in one pass.
+        if any(len(value) > limits.ID_CHARACTERS for value in values if isinstance(value, str)):
             raise InputError(f"{name}: an id is longer than the limit of {limits.ID_CHARACTERS} characters")
         # Left to itself NumPy would round a mix of large integers and floats.
-        exact = len(kinds) <= 1 and not (kinds == {int} and max(map(abs, values)) >= 2**63)
-        values = np.array(values, None if exact else object)
+        values = np.array(values, None if set(map(type, values)) in ({str}, {float}) else object)
     array = np.asarray(values)
     if array.ndim != 1:
         raise InputError(f"{name}: ids need shape (N,); got {array.shape}")

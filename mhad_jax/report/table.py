@@ -110,7 +110,7 @@ class Table:
 
 def printable(text: str) -> str:
     """One line, with no control characters."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]", " ", text)
 
 
 def markdown_text(text: str) -> str:

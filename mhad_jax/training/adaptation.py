@@ -41,8 +41,6 @@ def adapt(
     if config.strategy in NEEDS_MEMORY and not memory:
         raise InputError(f"the {config.strategy} strategy needs earlier recordings to remember; give --data")
     size = config.optimiser.batch_size
-    if size < getattr(checkpoint.description.config.model, "members", 1):
-        raise InputError("`batch_size` must be at least the number of the model's `members`, who share it")
     definition, weights, fixed = split_model(checkpoint.model, _DECODER if config.strategy == "decoder" else nnx.Param)
     recipe = Recipe(definition, config.optimiser, config.augmentation, (size,), Placement.local())
     pools: tuple[Pool, ...] = (Pool.of(recordings),)

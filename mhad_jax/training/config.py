@@ -9,7 +9,7 @@ import msgspec
 from mhad_jax.data.toml_files import convert, read_toml
 from mhad_jax.errors import InputError
 from mhad_jax.files import PathLike
-from mhad_jax.models import DctMlpConfig, ModelConfig
+from mhad_jax.models import EnsembleConfig, ModelConfig
 from mhad_jax.models.base import Rate, Settings, Weight
 
 Steps = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
@@ -21,9 +21,9 @@ OddSubject = Literal[1, 3, 5, 7]
 class Optimiser(Settings, frozen=True):
     """AdamW with a linear warm-up and a cosine decay to 0."""
 
-    steps: Steps = 6000
-    batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 1024
-    learning_rate: Weight = 0.003
+    steps: Steps = 7000
+    batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 256
+    learning_rate: Weight = 0.002
     warmup_share: Rate = 0.03
     weight_decay: Weight = 0.2
     gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
@@ -58,7 +58,7 @@ class TrainConfig(Settings, frozen=True):
     validation_subjects: tuple[OddSubject, ...] = ()
     log_every: Interval = 100
     checkpoint_every: Interval = 1000
-    model: ModelConfig = DctMlpConfig()
+    model: ModelConfig = EnsembleConfig()
     optimiser: Optimiser = Optimiser()
     augmentation: Augmentation = Augmentation()
 
@@ -67,8 +67,6 @@ class TrainConfig(Settings, frozen=True):
             raise InputError("only the odd subjects 1, 3, 5 and 7 may train or validate")
         if set(self.subjects) & set(self.validation_subjects):
             raise InputError("a subject cannot be in both `subjects` and `validation_subjects`")
-        if self.optimiser.batch_size < getattr(self.model, "members", 1):
-            raise InputError("`batch_size` must be at least the number of `members`, who share it")
 
 
 class AdaptConfig(Settings, frozen=True):
@@ -84,7 +82,7 @@ class AdaptConfig(Settings, frozen=True):
     seed: Seed = 0
     replay_share: Rate = 0.5
     ewc_weight: Weight = 1.0
-    optimiser: Optimiser = Optimiser(steps=400, batch_size=384, learning_rate=0.001, warmup_share=0.1)
+    optimiser: Optimiser = Optimiser(steps=400, batch_size=256, learning_rate=0.001, warmup_share=0.1)
     augmentation: Augmentation = Augmentation(
         mirror=0, blend=0.2, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
     )

@@ -58,7 +58,7 @@ class Recipe(NamedTuple):
             draw(pool, size, self.augmentation, own) for pool, size, own in zip(pools, self.shares, keys, strict=True)
         ]
         batch = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-        if len(parts) > 1:  # Members of an ensemble take slices of the batch, and each needs every pool.
+        if len(parts) > 1:  # A model may use only a slice of the batch, which must hold every pool.
             order = np.random.default_rng(0).permutation(sum(self.shares))
             batch = jax.tree.map(lambda leaf: leaf[order], batch)
         batch = lax.with_sharding_constraint(batch, self.placement.split)

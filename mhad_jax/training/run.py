@@ -31,7 +31,7 @@ from mhad_jax.training.inference import score
 from mhad_jax.training.loop import Progress, Recipe, run_steps, split_model
 from mhad_jax.training.sampling import Pool
 
-_LOG, _CURVE, _LOCK = "metrics.jsonl", "loss.png", ".lock"
+_LOG, _CURVE, _LOCK, _MARK = "metrics.jsonl", "loss.png", ".lock", ".mhad_jax_run"
 _CHECKPOINTS_KEPT = 2
 
 
@@ -51,14 +51,14 @@ def train(
 ) -> TrainingResult:
     """Trains on UTD-MHAD's odd subjects. Called again, it resumes; a finished run is left as it is."""
     config = config or TrainConfig()
+    training, validation = (
+        utd_mhad.read_split(data, subjects, allow_subset=allow_subset)
+        for subjects in (config.subjects, config.validation_subjects)
+    )
     with _claimed(Path(workdir)):
-        splits = [
-            utd_mhad.read_split(data, subjects, allow_subset=allow_subset)
-            for subjects in (config.subjects, config.validation_subjects)
-        ]
-        notes = [note for split in splits for note in split.notes]
+        notes = training.notes + validation.notes
         return train_on(
-            splits[0].recordings, splits[1].recordings, Path(workdir), config, notes=notes, progress=progress
+            training.recordings, validation.recordings, Path(workdir), config, notes=notes, progress=progress
         )
 
 
@@ -176,9 +176,10 @@ def _claimed(workdir: Path) -> Iterator[None]:
     with blame(f"cannot use the workdir {workdir}"):
         workdir.mkdir(parents=True, exist_ok=True)
         names = {path.name for path in workdir.iterdir()}
-    if names and _LOCK not in names and not checkpoints.step_folders(workdir):
+    if names and _MARK not in names and not checkpoints.step_folders(workdir):
         raise InputError(f"{workdir} holds other files; choose a new or empty workdir")
     check_writable(workdir)
+    (workdir / _MARK).touch()
     try:
         with filelock.FileLock(workdir / _LOCK, blocking=False):
             remove_leftovers(workdir)

@@ -117,6 +117,7 @@ HARMLESS = {
         change(f.results[::3], "bbox", lambda _: None),
     ),
     "extra fields": lambda f: change(f.results + f.people, "extra", lambda _: {"keypoints": ["}, {", None]}),
+    "quoted numbers": lambda f: change(f.results, "keypoints", lambda values: list(map(str, values))),
     "boolean crowds": lambda f: change(f.people, "iscrowd", bool),
     "wrapped": lambda f: saved_as(f, "dt.json", lambda r: json.dumps({"annotations": r}, indent=2).encode()),
     "json lines": lambda f: saved_as(f, "dt.jsonl", lines),

@@ -4,9 +4,9 @@ import pytest
 from mhad_jax import training
 
 TINY = [
-    "model.width=32",
-    "model.layers=2",
-    "model.members=2",
+    "model.mlp.width=32",
+    "model.mlp.layers=2",
+    "model.gru.width=16",
     "optimiser.steps=200",
     "optimiser.batch_size=64",
     "optimiser.learning_rate=0.01",

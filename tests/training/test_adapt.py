@@ -25,7 +25,7 @@ def test_the_decoder_strategy_freezes_the_encoder(trained):
     before, after = training.load_checkpoint(trained).model, adapted(trained, "decoder")
     for part, frozen in {"encoder": True, "scaling": True, "decoder": False}.items():
         old, new = (
-            jax.tree.leaves(nnx.state(getattr(model if part == "scaling" else model.members[1], part)))
+            jax.tree.leaves(nnx.state([getattr(model.mlp, part), getattr(model.gru, part)]))
             for model in (before, after)
         )
         assert all(np.array_equal(a, b) == frozen for a, b in zip(old, new, strict=True))

@@ -13,7 +13,7 @@ STORED = Path(__file__).parents[1] / "stored"
 OBSERVED = cut_windows(synthetic_recordings([2], actions=1, trials=1, frames=32)).observed
 
 
-@pytest.mark.parametrize("name", ["dct_mlp", "paper", "seq2seq"])
+@pytest.mark.parametrize("name", ["ensemble", "paper", "seq2seq"])
 def test_checkpoints_of_format_1_still_predict_the_same(name):
     expected = np.load(STORED / "format_1" / "predictions.npz")
     model = training.load_checkpoint(STORED / "format_1" / name).model
@@ -55,7 +55,7 @@ def test_damage_is_reported(damage, trained, tmp_path):
         )
     else:
         description["format_version"] += damage == "newer"
-        description["config"]["model"]["width"] += damage == "other model"
+        description["config"]["model"]["gru"]["width"] += damage == "other model"
         (folder / "checkpoint.json").write_text(json.dumps(description)[: 50 if damage == "description" else None])
     with pytest.raises(InputError, match="upgrade" if damage == "newer" else "damaged"):
         training.load_checkpoint(folder)

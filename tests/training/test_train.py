@@ -37,7 +37,7 @@ def config_of(*overrides):
 @pytest.mark.parametrize("name", ["default", "paper", "seq2seq", "ridge"])
 def test_every_model_learns(name, skeletons, scored, tmp_path):
     small = [
-        "--set=model.width=32",
+        *(f"--set=model.{part}width=32" for part in (["mlp.", "gru."] if name == "default" else [""])),
         "--steps=200",
         "--set=optimiser.batch_size=48",
         "--set=optimiser.learning_rate=0.01",
