@@ -10,7 +10,7 @@ from mhad_jax.models.base import FEATURES, Frames, MotionModel, Scaling, Setting
 
 
 class RidgeConfig(Settings, tag="ridge", tag_field="kind", frozen=True):
-    penalty: Weight = 0.03
+    penalty: Weight = 0.3
 
 
 class Ridge(MotionModel):

@@ -21,11 +21,11 @@ OddSubject = Literal[1, 3, 5, 7]
 class Optimiser(Settings, frozen=True):
     """AdamW with a linear warm-up and a cosine decay to 0."""
 
-    steps: Steps = 7000
+    steps: Steps = 5000
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 256
     learning_rate: Weight = 0.002
     warmup_share: Rate = 0.03
-    weight_decay: Weight = 0.2
+    weight_decay: Weight = 0.4
     gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
 
 
@@ -41,9 +41,9 @@ class Augmentation(Settings, frozen=True):
         yaw: The turn about the vertical, in radians.
     """
 
-    mirror: Rate = 0.2
-    blend: Rate = 0.55
-    amplitude: Rate = 0.15
+    mirror: Rate = 0.3
+    blend: Rate = 0.7
+    amplitude: Rate = 0.25
     bone_length: Rate = 0.15
     joint_shift: Rate = 0.02
     scale: Rate = 0.1
@@ -81,10 +81,10 @@ class AdaptConfig(Settings, frozen=True):
     strategy: Literal["decoder", "all", "replay", "ewc"] = "all"
     seed: Seed = 0
     replay_share: Rate = 0.5
-    ewc_weight: Weight = 1.0
-    optimiser: Optimiser = Optimiser(steps=400, batch_size=256, learning_rate=0.001, warmup_share=0.1)
+    ewc_weight: Weight = 0.003
+    optimiser: Optimiser = Optimiser(steps=200, batch_size=256, learning_rate=0.001, warmup_share=0.1, weight_decay=0.2)
     augmentation: Augmentation = Augmentation(
-        mirror=0, blend=0.2, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
+        mirror=0, blend=0.2, amplitude=0.15, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
     )
 
 
