@@ -37,6 +37,7 @@ def main(_: list[str]) -> None:
             rows += SUITES[suite].rows(Path(scratch), real_data, _QUICK.value, _SEED.value)
     groups = list(dict.fromkeys(row.group for row in rows))
     rows.sort(key=lambda row: groups.index(row.group))
+    _add_scaling(rows)
     machine, table = _machine(), _table(rows)
     stored = [dataclasses.asdict(row) | {"rival": row.rival, "ratio": row.ratio} for row in rows]
     (folder / "results.json").write_text(
@@ -46,6 +47,16 @@ def main(_: list[str]) -> None:
     if targeted := [row for row in rows if row.target and row.ratio]:
         (folder / "ratios.png").write_bytes(_chart(targeted, machine).png)
     print(json.dumps(machine), table.to_text(), sep="\n\n")
+
+
+def _add_scaling(rows: list[Row]) -> None:
+    """Ten times the input should cost at most twelve times as much."""
+    by_name = {(row.group, row.case): row for row in rows}
+    for large, small in (("10 times val", pose_cases.VAL), ("1,000,003 sequences", "100,003 sequences")):
+        for row in rows:
+            if row.case == large and OURS in row.warm_seconds:
+                tenth = by_name[row.group, small]
+                row.extra["time over a tenth's"] = row.warm_seconds[OURS] / tenth.warm_seconds[OURS]
 
 
 def _machine() -> dict[str, Any]:
@@ -73,7 +84,10 @@ def _table(rows: list[Row]) -> Table:
             milliseconds(row.warm_seconds.get(row.rival or "")),
             row.ratio,
             f"{row.target:g} {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and row.ratio else "",
-            "; ".join(f"{name}: {value:.4g}" for name, value in row.extra.items()),
+            "; ".join(
+                f"{name}: {value:,.0f}" if value >= 1000 else f"{name}: {value:.3g}"
+                for name, value in row.extra.items()
+            ),
         ]
         for row in rows
     ]

@@ -1,7 +1,9 @@
 """Motion scoring against memory bandwidth and NumPy."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,61 +33,68 @@ def _numpy_pa_mpjpe(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.linalg.norm(x @ (u @ vt * scale[..., None, None]) - y, axis=-1).mean((1, 2))
 
 
+_NUMPY_RECIPES = {
+    "mse": (lambda x, y: np.square(x - y).mean((1, 2, 3)), None),
+    "mpjpe": (lambda x, y: np.sqrt(np.square(x - y).sum(-1)).mean((1, 2)), 8),
+    "pa_mpjpe": (_numpy_pa_mpjpe, 10),
+}
+
+
 def _batch(count: int, scratch: Path, seed: int) -> Iterator[Row]:
     case, is_large = f"{count:,} sequences", count >= 100_000
     rng = np.random.default_rng(seed)
-    predictions, targets = (rng.random((count, *SEQUENCE), np.float32) for _ in range(2))
-    blocks = (np.square(predictions[i : i + 1000] - targets[i : i + 1000], dtype=float) for i in range(0, count, 1000))
-    per_sequence = np.concatenate([block.mean((1, 2, 3)) for block in blocks])
-    resident = jax.block_until_ready(jax.device_put((predictions, targets)))
+    arrays = [rng.random((count, *SEQUENCE), np.float32) for _ in range(2)]
+    blocks = (np.square(arrays[0][i : i + 1000] - arrays[1][i : i + 1000], dtype=float) for i in range(0, count, 1000))
+    expected = np.concatenate([block.mean((1, 2, 3)) for block in blocks])
+    resident = jax.block_until_ready(jax.device_put(arrays))
     bare = {"bare sum": for_scale(_bare_sum, *resident)}
     checked = {"tolerance": 1e-5, "target": 0.85 if is_large else None}
 
+    def evaluating(source: str, inputs: list[Any]) -> Row:
+        ours = {OURS: lambda: _evaluate("mse", inputs)}
+        return race(f"MSE evaluate, {source}", case, ours | bare, expected=expected.mean(), **checked)
+
     kernel = jax.jit(motion.mse)
-    row = race("MSE kernel", case, {OURS: lambda: kernel(*resident)} | bare, expected=per_sequence, **checked)
-    row.extra["GB/s"] = 2 * predictions.nbytes / row.warm_seconds[OURS] / 1e9
+    row = race("MSE kernel", case, {OURS: lambda: kernel(*resident)} | bare, expected=expected, **checked)
+    row.extra["GB/s"] = 2 * resident[0].nbytes / row.warm_seconds[OURS] / 1e9
     if is_large and jax.default_backend() != "cpu":
+        # A copy reads and writes one array, which is as much traffic as reading two.
         copying = race("copy", case, {OURS: for_scale(jax.jit(jax.numpy.negative), resident[0])})
         row.extra["share of copy bandwidth"] = copying.warm_seconds[OURS] / row.warm_seconds[OURS]
     yield row
+    yield evaluating("device arrays", resident)
+    yield evaluating("NumPy", arrays)
+    if count < 200_000:  # Beyond that, NumPy's temporaries would not fit in memory.
+        yield from _against_numpy(case, arrays, resident, is_large)
 
-    def evaluate(metric: str, *inputs: object) -> float:
-        return motion.evaluate(*inputs, metrics=[metric]).metrics[metric]
-
-    paths = scratch / "predictions.npy", scratch / "targets.npy"
-    for path, array in zip(paths, (predictions, targets), strict=True):
-        np.save(path, array)
-    mapped = [np.load(path, mmap_mode="r") for path in paths]
-    sources = {"device arrays": resident, "NumPy": (predictions, targets), "mapped .npy": mapped, ".npy paths": paths}
-    for source, inputs in sources.items():
-        ours = {OURS: lambda inputs=inputs: evaluate("mse", *inputs)}
-        yield race(f"MSE evaluate, {source}", case, ours | bare, expected=per_sequence.mean(), **checked)
-    flags = [f"--predictions={paths[0]}", f"--targets={paths[1]}"]
+    paths = [scratch / "predictions.npy", scratch / "targets.npy"]
+    for path in paths:
+        with path.open("wb") as file:
+            np.save(file, arrays.pop(0))
+            os.fsync(file.fileno())  # Otherwise the disk is still being written while the clock runs.
+    yield evaluating("mapped .npy", [np.load(path, mmap_mode="r") for path in paths])
+    yield evaluating(".npy paths", paths)
+    command = ["motion", f"--predictions={paths[0]}", f"--targets={paths[1]}"]
     if count == 100:
-        yield command_row("motion, 100 sequences", ["motion", *flags], scratch)
-    if is_large and (peak := peak_megabytes(f"from mhad_jax.cli.main import main; main({['motion', *flags]})")):
-        yield Row(
-            "motion command's memory",
-            case,
-            {},
-            extra={"files, MB": 2e-6 * predictions.nbytes, "own peak, MB": peak["own"]},
-        )
-    if count > 200_000:  # NumPy's temporaries would not fit in memory.
-        return
+        yield command_row("motion, 100 sequences", command, scratch)
+    if is_large and (peak := peak_megabytes(f"from mhad_jax.cli.main import main; main({command})")):
+        sizes = {"files, MB": 2e-6 * resident[0].nbytes, "own peak, MB": peak["own"]}
+        yield Row("motion command's memory", case, {}, extra=sizes)
 
-    recipes = {
-        "mse": (lambda: np.square(predictions - targets).mean((1, 2, 3)), None),
-        "mpjpe": (lambda: np.sqrt(np.square(predictions - targets).sum(-1)).mean((1, 2)), 8),
-        "pa_mpjpe": (lambda: _numpy_pa_mpjpe(predictions, targets), 10),
-    }
-    for metric, (recipe, target) in recipes.items():
+
+def _against_numpy(case: str, arrays: list[np.ndarray], resident: list[jax.Array], is_large: bool) -> Iterator[Row]:
+    for metric, (recipe, target) in _NUMPY_RECIPES.items():
         options = {
             "tolerance": 1e-4,
             "target": target if is_large else None,
             "runs": 3 if is_large and target else None,
         }
         kernel = jax.jit(getattr(motion, metric))
-        contenders = {OURS: lambda k=kernel: k(*resident), "NumPy": recipe}
+        contenders = {OURS: lambda k=kernel: k(*resident), "NumPy": lambda r=recipe: r(*arrays)}
         yield race(f"{metric} kernel against NumPy", case, contenders, **options)
-        contenders = {OURS: lambda m=metric: evaluate(m, predictions, targets), "NumPy": lambda r=recipe: r().mean()}
+        contenders = {OURS: lambda m=metric: _evaluate(m, arrays), "NumPy": lambda r=recipe: r(*arrays).mean()}
         yield race(f"{metric} evaluate against NumPy", case, contenders, **options)
+
+
+def _evaluate(metric: str, inputs: list[Any]) -> float:
+    return motion.evaluate(*inputs, metrics=[metric]).metrics[metric]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -81,6 +82,12 @@ class Comparison(Result):
         return dataclasses.replace(self, entries=entries)
 
 
+def split_horizon(metric: str) -> tuple[str, str, str]:
+    """("mse", "up_to", "4") for "mse_up_to_4", and ("mse", "", "") for "mse"."""
+    found = re.fullmatch(r"(.+)_(up_to|at)_(\d+)", metric)
+    return (found[1], found[2], found[3]) if found else (metric, "", "")
+
+
 def rank_submissions(
     submissions: Mapping[str, Any],
     evaluate: Callable[[Any], Scored],
@@ -119,7 +126,7 @@ def rank_submissions(
     shared = [note for note in last.notes if all(note in own for own in notes.values())]
     return Comparison(
         metrics={f"{entry.name}/{metric}": value for entry in entries for metric, value in entry.metrics.items()},
-        units={metric: last.units[metric.partition("_up_to_")[0]] for metric in entries[0].metrics},
+        units={metric: last.units[split_horizon(metric)[0]] for metric in entries[0].metrics},
         settings=last.settings | dataclasses.asdict(bootstrap),
         devices=last.devices,
         notes=shared + [f"{name}: {note}" for name, own in notes.items() for note in own if note not in shared],

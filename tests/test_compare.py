@@ -87,6 +87,9 @@ def test_motion_resamples_a_subjects_action_and_pairs_the_models():
     low, high = comparison.entries[0].intervals["mse"]
     assert high - low == pytest.approx(2 * 1.96 * per_unit.std() / np.sqrt(12), rel=0.12)
     assert comparison.differences[0].interval == pytest.approx((-1, -1))
+    assert (
+        comparison.metrics["b/mse_at_15"] == comparison.metrics["b/mse_up_to_2"] == pytest.approx(per_unit.mean() + 1)
+    )
     assert "these subjects" in comparison.notes[-1]
     assert not motion.compare(submissions, targets).entries[0].intervals
 

@@ -36,13 +36,13 @@ def run(options: Options) -> None:
     bootstrap = {"resamples": options.resamples, "seed": options.seed, "confidence": options.confidence}
     comparison, report = (_pose if options.ground_truth else _motion)(options, files, bootstrap)
     comparison = comparison.with_details({name: submission.details for name, submission in submissions.items()})
-    board = comparison_tables.leaderboard(comparison)
+    boards = comparison_tables.leaderboards(comparison)
     outputs.publish(
         *(options, comparison, comparison_tables.heading(comparison), comparison_tables.tables(comparison)),
         report=lambda: report.render(comparison),
-        markdown=board.to_markdown,
-        csv=board.to_csv,
-        latex=board.to_latex,
+        markdown=lambda: "\n".join(board.to_markdown() for board in boards),
+        csv=comparison_tables.leaderboard(comparison, list(comparison.units)).to_csv,
+        latex=lambda: "\n".join(board.to_latex() for board in boards),
     )
     if comparison.failures:
         raise InputError("the others were scored, but not: " + "; ".join(comparison.failures.values()))

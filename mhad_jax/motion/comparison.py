@@ -48,15 +48,18 @@ def compare(
         return evaluate(predictions, targets, observed=observed, labels=labels, **options)
 
     def measure(result: MotionResult) -> tuple[dict[str, float | None], Samples]:
-        names = result.settings["metrics"]
-        scores = {name: result.metrics[name] for name in names}
-        horizons = result.horizons["up_to_frame"].get("mse", {})
-        scores |= {f"mse_up_to_{frame}": mse for frame, mse in list(horizons.items())[:-1]}
+        # Each score is a metric's mean over a span of frames.
+        spans = {name: (name, slice(None)) for name in result.settings["metrics"]}
+        frames = list(result.horizons["at_frame"].get("mse", ()))
+        spans |= {f"mse_up_to_{frame}": ("mse", slice(frame)) for frame in frames[:-1]}
+        spans |= {f"mse_at_{frame}": ("mse", slice(frame - 1, frame)) for frame in frames}
+        scores: dict[str, float | None] = {
+            name: float(result.at_frame[metric][span].mean()) for name, (metric, span) in spans.items()
+        }
         if unit is None or not resamples:
             return scores, {}
-        errors = [result.per_sequence[name].mean(1) for name in names]
-        errors += [result.per_sequence["mse"][:, :frame].mean(1) for frame in list(horizons)[:-1]]
-        return scores, dict(zip(scores, resampled_means(np.stack(errors, 1), unit, bootstrap).T, strict=True))
+        errors = np.stack([result.per_sequence[metric][:, span].mean(1) for metric, span in spans.values()], 1)
+        return scores, dict(zip(scores, resampled_means(errors, unit, bootstrap).T, strict=True))
 
     comparison = rank_submissions(
         {**submissions, **({} if observed is None else {BASELINE: None})},

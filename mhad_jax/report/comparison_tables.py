@@ -1,6 +1,6 @@
 """A comparison as a leaderboard and a table of differences."""
 
-from mhad_jax.leaderboard import Comparison
+from mhad_jax.leaderboard import Comparison, split_horizon
 from mhad_jax.report.names import display_name
 from mhad_jax.report.table import Estimate, Table
 
@@ -10,8 +10,15 @@ def heading(comparison: Comparison) -> str:
     return f"{len(comparison.entries)} submissions ranked{failed}"
 
 
-def leaderboard(comparison: Comparison) -> Table:
-    entries, metrics = comparison.entries, list(comparison.units)
+def leaderboards(comparison: Comparison) -> list[Table]:
+    """The headline scores and, for motion, a table for each meaning of the horizon."""
+    titles = {"": "Leaderboard", "up_to": "Mean up to each frame", "at": "At each frame alone"}
+    columns = {title: [m for m in comparison.units if split_horizon(m)[1] == kind] for kind, title in titles.items()}
+    return [leaderboard(comparison, metrics, title) for title, metrics in columns.items() if metrics]
+
+
+def leaderboard(comparison: Comparison, metrics: list[str], title: str = "Leaderboard") -> Table:
+    entries = comparison.entries
     details = list(dict.fromkeys(key for entry in entries for key in entry.details))
     rows = [
         [
@@ -22,11 +29,11 @@ def leaderboard(comparison: Comparison) -> Table:
         for entry in entries
     ]
     header = ["Submission", *map(display_name, details), *(display_name(m, comparison.units) for m in metrics)]
-    return Table(f"Leaderboard{_intervals(comparison)}", header, rows, _decimals(comparison))
+    return Table(title + _intervals(comparison), header, rows, _decimals(comparison))
 
 
 def differences(comparison: Comparison) -> Table:
-    """Each submission against the next one down; the JSON has every pair."""
+    """Each submission against the next one down; the JSON has every pair and horizon."""
     rank = {entry.name: place for place, entry in enumerate(comparison.entries)}
     rows = [
         [
@@ -36,7 +43,7 @@ def differences(comparison: Comparison) -> Table:
             None if each.interval is None else "no" if each.interval[0] <= 0 <= each.interval[1] else "yes",
         ]
         for each in comparison.differences
-        if rank[each.second] == rank[each.first] + 1
+        if rank[each.second] == rank[each.first] + 1 and not split_horizon(each.metric)[1]
     ]
     header = ["Pair", "Metric", "Difference", "Interval excludes 0"]
     return Table(f"Paired differences between neighbours{_intervals(comparison)}", header, rows, _decimals(comparison))
@@ -44,7 +51,7 @@ def differences(comparison: Comparison) -> Table:
 
 def tables(comparison: Comparison) -> list[Table]:
     failures = Table("Not scored", ["Submission", "Reason"], list(comparison.failures.items()))
-    return [table for table in (leaderboard(comparison), differences(comparison), failures) if table.rows]
+    return [table for table in (*leaderboards(comparison), differences(comparison), failures) if table.rows]
 
 
 def _intervals(comparison: Comparison) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from mhad_jax.leaderboard import split_horizon
+
 _NAMES = {
     "mse": "MSE",
     "mpjpe": "MPJPE",
@@ -16,13 +18,13 @@ _NAMES = {
 
 def display_name(metric: str, units: Mapping[str, str] | None = None) -> str:
     """With `units`, followed by the metric's unit."""
-    base, _, frame = metric.removeprefix("zero_velocity_").partition("_up_to_")
+    base, meaning, frame = split_horizon(metric.removeprefix("zero_velocity_"))
     head, _, area = base.partition("_")
     name = f"{head.upper()} {area}".strip() if head.rstrip("0123456789") in ("ap", "ar") else None
     name = name or _NAMES.get(base, base.replace("_", " ").capitalize())
     name = (
         ("Zero-velocity " if metric.startswith("zero_velocity_") else "")
         + name
-        + (f" up to frame {frame}" if frame else "")
+        + (f" {meaning.replace('_', ' ')} frame {frame}" if frame else "")
     )
     return f"{name} ({units[metric]})" if units and units.get(metric, "fraction") != "fraction" else name

@@ -21,7 +21,7 @@ OddSubject = Literal[1, 3, 5, 7]
 class Optimiser(Settings, frozen=True):
     """AdamW with a linear warm-up and a cosine decay to 0."""
 
-    steps: Steps = 5000
+    steps: Steps = 9000
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 256
     learning_rate: Weight = 0.002
     warmup_share: Rate = 0.03
@@ -34,6 +34,7 @@ class Augmentation(Settings, frozen=True):
 
     Attributes:
         mirror: The probability of swapping left and right.
+        speed: The change in pace, as a natural logarithm.
         blend: The share of another window that is mixed into the trunk, each arm and the legs.
         amplitude: The change in how far the body moves from its recording's first pose, as a fraction.
         bone_length, scale: The change in each bone's length, and in the whole body's size, as fractions.
@@ -42,8 +43,9 @@ class Augmentation(Settings, frozen=True):
     """
 
     mirror: Rate = 0.3
-    blend: Rate = 0.7
-    amplitude: Rate = 0.25
+    speed: Rate = 0.25
+    blend: Rate = 0.4
+    amplitude: Rate = 0.2
     bone_length: Rate = 0.15
     joint_shift: Rate = 0.02
     scale: Rate = 0.1
@@ -84,7 +86,7 @@ class AdaptConfig(Settings, frozen=True):
     ewc_weight: Weight = 0.003
     optimiser: Optimiser = Optimiser(steps=200, batch_size=256, learning_rate=0.001, warmup_share=0.1, weight_decay=0.2)
     augmentation: Augmentation = Augmentation(
-        mirror=0, blend=0.2, amplitude=0.15, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
+        mirror=0, speed=0.1, blend=0.2, amplitude=0.15, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mhad_jax.data.skeleton import CHAINS, HIP_CENTRE, MIRRORED, PARENTS
-from mhad_jax.data.windows import OBSERVED_FRAMES, WINDOW_FRAMES, Recording, window_starts
+from mhad_jax.data.windows import OBSERVED_FRAMES, TARGET_FRAMES, Recording, window_starts
 from mhad_jax.models.base import Batch
 from mhad_jax.tiling import padded
 from mhad_jax.training.config import Augmentation
@@ -27,11 +27,11 @@ class Pool(NamedTuple):
 
     Attributes:
         bones: Each frame's bone vectors, coordinates first, followed by those of the mirrored frames.
-        windows: For each of `length` windows: its first frame, its recording's first frame, and its action.
+        windows: For each of `length` windows: its first frame, its recording's first and last, and its action.
     """
 
     bones: Float[Array, "2 F 3 20"]
-    windows: Int[Array, "W 3"]
+    windows: Int[Array, "W 4"]
     length: Int[Array, ""]
 
     @classmethod
@@ -42,8 +42,9 @@ class Pool(NamedTuple):
         group_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])[source]
         largest = np.bincount(group_of).max()
         listed = np.concatenate([np.resize(np.flatnonzero(group_of == i), largest) for i in np.unique(group_of)])
-        origins = np.cumsum([0] + [len(each.frames) for each in recordings])[source]
-        windows = np.stack([origins + start, origins, np.array([each.action for each in recordings])[source]], 1)
+        edges = np.cumsum([0] + [len(each.frames) for each in recordings])
+        actions = np.array([each.action for each in recordings])
+        windows = np.stack([edges[source] + start, edges[source], edges[source + 1] - 1, actions[source]], 1)
         frames = np.concatenate([each.frames for each in recordings])
         sides = frames, frames[:, MIRRORED] * [-1, 1, 1]
         bones = np.stack([_padded((np.linalg.inv(_TO_JOINTS) @ side).swapaxes(1, 2)) for side in sides])
@@ -54,14 +55,18 @@ class Pool(NamedTuple):
 
 def draw(pool: Pool, size: int, settings: Augmentation, key: PRNGKeyArray) -> Batch:
     """`size` random windows, each changed as a whole, so that it could be another person's."""
-    keys = iter(jax.random.split(key, 8))
+    keys = iter(jax.random.split(key, 9))
 
     def uniform(*shape: int) -> Array:
         return jax.random.uniform(next(keys), (size, *shape), minval=-1)
 
-    start, origin, actions = pool.windows[jax.random.randint(next(keys), (size,), 0, pool.length)].T
+    start, origin, end, actions = pool.windows[jax.random.randint(next(keys), (size,), 0, pool.length)].T
     side = (uniform() < 2 * settings.mirror - 1).astype(jnp.int32)
-    bones = pool.bones[side[:, None], start[:, None] + np.arange(WINDOW_FRAMES)[None]]
+    now = (start + OBSERVED_FRAMES - 1)[:, None]
+    elapsed = np.arange(1 - OBSERVED_FRAMES, TARGET_FRAMES + 1)[None] * jnp.exp(settings.speed * uniform(1))
+    frame, between = now + jnp.floor(elapsed).astype(jnp.int32), (elapsed % 1)[..., None, None]
+    before, after = (pool.bones[side[:, None], (frame + n).clip(origin[:, None], end[:, None])] for n in (0, 1))
+    bones = before + between * (after - before)
     rest = pool.bones[side, origin][:, None]
     blend = settings.blend * jnp.abs(uniform(1, 1, 4))[..., _BODY_PART] * _IS_BONE
     bones = rest + (bones - rest) * (1 + settings.amplitude * uniform(1, 1, 1))
