@@ -115,6 +115,15 @@ def padded(array: np.ndarray, size: int) -> np.ndarray:
     return Rows(array).tile(0, len(array), size)
 
 
+def aligned(array: np.ndarray, index: np.ndarray | None = None) -> np.ndarray:
+    """`array`, or `array[index]`, on a 64-byte boundary.
+
+    Tiles are cut by address, so this also makes float32 sums the same to the last bit in every run.
+    """
+    rows = Rows(array, index)
+    return rows.tile(0, len(rows), len(rows))
+
+
 def padded_size(purpose: Hashable, count: int, *, smallest: int = 256, largest: float = math.inf) -> int:
     """A size that holds `count` rows, or `largest`; for preference one already compiled for `purpose`.
 

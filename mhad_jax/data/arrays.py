@@ -14,6 +14,7 @@ import numpy as np
 from mhad_jax import limits
 from mhad_jax.errors import InputError, blame, first_few
 from mhad_jax.files import PathLike
+from mhad_jax.tiling import aligned
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 _NPY_ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError, OverflowError, MemoryError)
@@ -44,7 +45,7 @@ def read_array(path: PathLike, role: str) -> np.ndarray:
             return to_numpy(np.lib.format.open_memmap(path, mode="r"), path)
     if suffix == ".npz":
         (array,) = read_npz(path, role).values()
-        return to_numpy(array, path)
+        return aligned(to_numpy(array, path).ravel()).reshape(array.shape)
     if suffix == ".mat":
         with blame(path), Path(path).open("rb") as file:
             return read_mat(file, path, role)

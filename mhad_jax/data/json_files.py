@@ -2,13 +2,11 @@
 
 import codecs
 import gc
-import gzip
 import json
 import math
 import mmap
 import re
 import tempfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +15,7 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 import simdjson
+from zlib_ng import gzip_ng, zlib_ng
 
 from mhad_jax import limits
 from mhad_jax.errors import InputError, blame, first_few
@@ -85,13 +84,13 @@ def _numbers(parser: simdjson.Parser, text: bytes) -> np.ndarray | None:
 
 def _content(path: Path, compressed: bool) -> memoryview:
     """Maps the file: reading it would cost as much as parsing it."""
-    with blame(path, EOFError, zlib.error, problem="not a whole gzip file"):
+    with blame(path, EOFError, zlib_ng.error, problem="not a whole gzip file"):  # type: ignore[arg-type]
         if path.is_file() and not compressed:
             if path.stat().st_size > limits.JSON_BYTES:
                 raise InputError(f"{path}: larger than the limit of {limits.in_words(limits.JSON_BYTES)}")
             with path.open("rb") as file:
                 return _mapped(file, path)
-        with (gzip.open if compressed else open)(path, "rb") as stream, tempfile.TemporaryFile() as scratch:
+        with (gzip_ng.open if compressed else open)(path, "rb") as stream, tempfile.TemporaryFile() as scratch:
             while piece := stream.read(2**20):
                 scratch.write(piece)
                 if scratch.tell() > limits.DECOMPRESSED_BYTES:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mhad_jax.errors import InputError
+from mhad_jax.tiling import aligned
 
 OBSERVED_FRAMES = 15
 TARGET_FRAMES = 15
@@ -50,8 +51,8 @@ def cut_windows(recordings: Iterable[Recording], *, skip_last_window: bool = Fal
     first = (offsets[source] + start)[:, None]
     frames = np.concatenate([each.frames for each in listed])
     labels = {name: np.array([getattr(each, name) for each in listed]) for name in ("action", "subject", "trial")}
-    return Windows(
-        observed=frames[first + np.arange(OBSERVED_FRAMES)],
-        targets=frames[first + np.arange(OBSERVED_FRAMES, WINDOW_FRAMES)],
-        labels={name: values[source] for name, values in labels.items()} | {"start": start},
+    observed, targets = (
+        aligned(frames, (first + steps).ravel()).reshape(len(first), -1, *frames.shape[1:])
+        for steps in np.split(np.arange(WINDOW_FRAMES), [OBSERVED_FRAMES])
     )
+    return Windows(observed, targets, {name: values[source] for name, values in labels.items()} | {"start": start})

@@ -58,12 +58,14 @@ def adapt(
         state, loss = run_steps(recipe, state, fixed, pools, config.seed, steps, anchor)
         if not math.isfinite(loss):
             raise InputError("the loss became NaN; adapt with a lower optimiser.learning_rate")
+    trust = 1 if config.strategy == "replay" else min(1, int(pools[0].length) / config.enough_windows)
+    adapted = optax.incremental_update(state.weights, weights, trust)
     before = checkpoint.description
     subjects = {*before.adapted_to, *(each.subject for each in recordings if each.subject)}
     description = msgspec.structs.replace(
         before, adaptations=(*before.adaptations, config), adapted_to=tuple(sorted(subjects))
     )
-    return Checkpoint(nnx.merge(definition, state.weights, fixed), description)
+    return Checkpoint(nnx.merge(definition, adapted, fixed), description)
 
 
 @functools.partial(jax.jit, static_argnames="recipe")

@@ -76,6 +76,8 @@ def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
             ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(scratch / "arrays", arrays)
         except ValueError as error:  # How TensorStore reports a full disk.
             raise OSError(None, str(error).partition(" [")[0]) from error
+        # Orbax writes the absolute path here, which has no place in a checkpoint that is passed on.
+        (scratch / "arrays" / "commit_success.txt").write_bytes(b"")
         (scratch / DESCRIPTION).write_text(json.dumps(stored, indent=1), encoding="utf-8")
 
 

@@ -78,12 +78,15 @@ class AdaptConfig(Settings, frozen=True):
         strategy: Train the "decoder" alone or "all" weights; or all, held back by "replay" or "ewc".
         replay_share: The share of each batch that replay draws from earlier people.
         ewc_weight: The strength of EWC's pull towards the earlier weights.
+        enough_windows: With fewer windows to adapt on, only that fraction of the change in weights is
+            kept; otherwise a few recordings would spoil all other actions. Replay needs no such care.
     """
 
     strategy: Literal["decoder", "all", "replay", "ewc"] = "all"
     seed: Seed = 0
     replay_share: Rate = 0.5
     ewc_weight: Weight = 0.003
+    enough_windows: Interval = 1000
     optimiser: Optimiser = Optimiser(steps=200, batch_size=256, learning_rate=0.001, warmup_share=0.1, weight_decay=0.2)
     augmentation: Augmentation = Augmentation(
         mirror=0, speed=0.1, blend=0.2, amplitude=0.15, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1

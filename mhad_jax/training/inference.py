@@ -15,7 +15,7 @@ from mhad_jax.errors import InputError
 from mhad_jax.models import MotionModel
 from mhad_jax.motion.inputs import Sequences
 from mhad_jax.motion.units import check_metres, prediction_scale
-from mhad_jax.tiling import Placement, Rows, map_rows
+from mhad_jax.tiling import Placement, Rows, aligned, map_rows
 
 _WINDOWS_PER_TILE = 1024
 
@@ -39,7 +39,7 @@ def predict(model: MotionModel, observed: Any, *, unit: str | None = None, layou
     rows = Rows(np.asarray(given.array)[:, -OBSERVED_FRAMES:], dtype=np.dtype(np.float32), scale=scale)
     state = jax.device_put(state, placement.replicated)
     predictions = map_rows(_predict, [rows], placement, definition, state, largest=_WINDOWS_PER_TILE)
-    return predictions if scale == 1 else predictions / np.float32(scale)
+    return aligned(predictions if scale == 1 else predictions / np.float32(scale))
 
 
 def score(model: MotionModel, windows: Windows) -> motion.MotionResult:

@@ -115,3 +115,21 @@ def test_reference_rows_on_the_real_test_split(real_data):
     for result, meaning, metric, decimals, expected in rows:
         assert [round(value, decimals) for value in result.horizons[meaning][metric].values()] == expected
     assert len(utd_mhad.read_split(real_data / "utd_mhad", "train").windows()) == 16700
+
+
+def test_the_same_file_gives_the_same_bits_wherever_it_lands_in_memory(tmp_path):
+    predictions, targets, _ = sample(700)
+    np.savez(tmp_path / "both.npz", predictions=predictions, targets=targets)
+    seen, clutter = set(), []
+    for size in range(8):
+        clutter.append(np.empty(2_520_000 + 16 * size, np.uint8))
+        seen.add(motion.evaluate(tmp_path / "both.npz", tmp_path / "both.npz").to_json())
+    assert len(seen) == 1
+
+
+def test_only_large_input_shows_a_progress_bar(command, tmp_path, monkeypatch):
+    np.save(tmp_path / "frames.npy", sample(300)[0])
+    files = {"targets": tmp_path / "frames.npy", "predictions": tmp_path / "frames.npy"}
+    assert "Scoring" not in command("motion", **files)
+    monkeypatch.setattr("mhad_jax.motion.totals._LARGE_BYTES", 2**20)
+    assert "Scoring: 100%" in command("motion", **files)

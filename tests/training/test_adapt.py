@@ -10,14 +10,14 @@ from mhad_jax.data.windows import cut_windows
 from mhad_jax.training import studies
 from mhad_jax.training.inference import score
 
-QUICK = ["optimiser.steps=100", "optimiser.batch_size=32", "optimiser.learning_rate=0.005"]
+QUICK = ["optimiser.steps=100", "optimiser.batch_size=32", "optimiser.learning_rate=0.005", "enough_windows=33"]
 FLAGS = [f"--set={each}" for each in QUICK]
 GENERAL = synthetic_recordings([1, 3, 5, 7], actions=3, trials=2, frames=40)
 NEWCOMER = synthetic_recordings([2], actions=3, trials=2, frames=40)
 
 
-def adapted(trained, strategy):
-    config = training.load_config(training.AdaptConfig, overrides=[*QUICK, f"strategy={strategy}"])
+def adapted(trained, strategy, *overrides):
+    config = training.load_config(training.AdaptConfig, overrides=[*QUICK, f"strategy={strategy}", *overrides])
     return training.adapt(training.load_checkpoint(trained), NEWCOMER[::2], config, [GENERAL]).model
 
 
@@ -29,6 +29,17 @@ def test_the_decoder_strategy_freezes_the_encoder(trained):
             for model in (before, after)
         )
         assert all(np.array_equal(a, b) == frozen for a, b in zip(old, new, strict=True))
+
+
+def test_a_third_of_enough_windows_moves_the_weights_a_third_as_far(trained):
+    models = (
+        training.load_checkpoint(trained).model,
+        adapted(trained, "all"),
+        adapted(trained, "all", "enough_windows=99"),
+    )
+    for general, whole, third in zip(*(jax.tree.leaves(nnx.state(m, nnx.Param)) for m in models), strict=True):
+        assert not np.array_equal(whole, general)
+        np.testing.assert_allclose(third - general, (whole - general) / 3, atol=1e-6)
 
 
 def test_replay_and_ewc_learn_the_newcomer_and_forget_less(trained):

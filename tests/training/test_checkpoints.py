@@ -20,6 +20,12 @@ def test_checkpoints_of_format_1_still_predict_the_same(name):
     np.testing.assert_allclose(training.predict(model, expected["observed"]), expected[name], atol=1e-5)
 
 
+def test_a_checkpoint_does_not_reveal_where_it_was_written(trained):
+    files = [path for path in next(trained.glob("step_*")).rglob("*") if path.is_file()]
+    assert files
+    assert [path for path in files if str(trained.parent).encode() in path.read_bytes()] == []
+
+
 def test_predict_command(trained, command, tmp_path):
     expected = training.predict(training.load_checkpoint(trained).model, OBSERVED)
     np.save(tmp_path / "o.npy", 100 * np.concatenate([OBSERVED[:, ::-1], OBSERVED], 1))
