@@ -1,5 +1,3 @@
-import sys
+from mhad_jax.cli.main import run_and_exit
 
-from mhad_jax.cli.main import main
-
-sys.exit(main())
+run_and_exit()

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from absl import flags
 
@@ -25,6 +26,14 @@ COMMANDS = {
 }
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def run_and_exit() -> NoReturn:
+    """The program's entry point."""
+    status = main()
+    if status == INTERRUPTED:
+        os._exit(status)  # An orderly exit crashes if XLA is still compiling.
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -3,6 +3,9 @@
 import dataclasses
 import hashlib
 import json
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ import orbax.checkpoint as ocp
 from flax import nnx
 
 from mhad_jax.data.toml_files import convert
-from mhad_jax.errors import InputError, blame
+from mhad_jax.errors import InputError, blame, first_few
 from mhad_jax.files import PathLike, staged
 from mhad_jax.models import MotionModel, build_model
 from mhad_jax.results import check_format_version
@@ -21,6 +24,7 @@ from mhad_jax.training.config import AdaptConfig, TrainConfig
 
 FORMAT_VERSION = 1
 DESCRIPTION = "checkpoint.json"
+_ARRAYS = "arrays"
 _DAMAGED = "the checkpoint is damaged"
 
 
@@ -65,19 +69,15 @@ def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
         raise InputError(f"{folder} exists, and a checkpoint is never overwritten")
     arrays = {name: np.asarray(variable[...]) for name, variable in _variables(checkpoint.model).items()}
     arrays |= {f"optimiser.{i}": np.asarray(leaf) for i, leaf in enumerate(checkpoint.optimiser)}
-    stored = {
-        "format_version": FORMAT_VERSION,
-        "sha256": _digest(arrays),
-        **msgspec.to_builtins(checkpoint.description),
-    }
     with staged(folder) as scratch:
         scratch.mkdir()
-        try:
-            ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(scratch / "arrays", arrays)
-        except ValueError as error:  # How TensorStore reports a full disk.
-            raise OSError(None, str(error).partition(" [")[0]) from error
-        # Orbax writes the absolute path here, which has no place in a checkpoint that is passed on.
-        (scratch / "arrays" / "commit_success.txt").write_bytes(b"")
+        _write_arrays(arrays, scratch / _ARRAYS)
+        files = sorted(path for path in scratch.rglob("*") if path.is_file())
+        stored = {
+            "format_version": FORMAT_VERSION,
+            **msgspec.to_builtins(checkpoint.description),
+            "sha256": {path.relative_to(scratch).as_posix(): _digest(path) for path in files},
+        }
         (scratch / DESCRIPTION).write_text(json.dumps(stored, indent=1), encoding="utf-8")
 
 
@@ -98,13 +98,9 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
 
     model = build_model(description.config.model)
     variables = _variables(model)
-    try:
-        arrays = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(folder.resolve() / "arrays")
-        intact = _digest(arrays) == stored["sha256"] and all(arrays[k].shape == v.shape for k, v in variables.items())
-    except Exception as error:  # Orbax and TensorStore raise many types on damage.
-        raise InputError(f"{folder}: {_DAMAGED} ({str(error).partition(' [')[0][:200]})") from error
-    if not intact:
-        raise InputError(f"{folder}: {_DAMAGED} (its arrays are not those that were saved)")
+    arrays = _read_arrays(folder, convert(stored.get("sha256"), dict[str, str], f"{folder}: {_DAMAGED}"))
+    if any(name not in arrays or arrays[name].shape != variable.shape for name, variable in variables.items()):
+        raise InputError(f"{folder}: {_DAMAGED} (its arrays do not fit its config)")
     for name, variable in variables.items():
         variable.set_value(jax.numpy.asarray(arrays.pop(name)))
     return Checkpoint(model, description, tuple(arrays[f"optimiser.{i}"] for i in range(len(arrays))))
@@ -128,8 +124,27 @@ def _variables(model: MotionModel) -> dict[str, nnx.Variable]:
     return {".".join(map(str, ("model", *path))): node for path, node in nodes if isinstance(node, nnx.Variable)}
 
 
-def _digest(arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(name.encode() + np.asarray(arrays[name]).tobytes())
-    return digest.hexdigest()
+def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> None:
+    # If the disk fills under TensorStore, its threads print tracebacks that cannot be caught; so try it first.
+    with tempfile.TemporaryFile(dir=folder.parent) as trial:
+        trial.write(os.urandom(2**18 + 2 * sum(array.nbytes for array in arrays.values())))
+    try:
+        # In a thread, so that Ctrl-C waits for Orbax, whose own threads would go on writing after the clean-up.
+        with ThreadPoolExecutor(1) as writer:
+            writer.submit(ocp.Checkpointer(ocp.StandardCheckpointHandler()).save, folder, arrays).result()
+    except ValueError as error:  # How TensorStore reports a full disk.
+        raise OSError(None, str(error).partition(" [")[0]) from error
+    # Orbax writes the absolute path here, which has no place in a checkpoint that is passed on.
+    (folder / "commit_success.txt").write_bytes(b"")
+
+
+def _read_arrays(folder: Path, digests: dict[str, str]) -> dict[str, np.ndarray]:
+    """Checks the files first: TensorStore is as noisy about damage as about a full disk."""
+    if altered := [name for name, digest in digests.items() if _digest(folder / name) != digest]:
+        raise InputError(f"{folder}: {_DAMAGED} (missing or altered: {first_few(altered)})")
+    with blame(folder, Exception, problem=_DAMAGED):
+        return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(folder.resolve() / _ARRAYS)
+
+
+def _digest(path: Path) -> str | None:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import signal
@@ -27,7 +28,8 @@ NO_AUGMENTATION = Augmentation(**dict.fromkeys(Augmentation.__struct_fields__, 0
 
 
 def digest(workdir):
-    return json.loads(max(workdir.glob("step_*/checkpoint.json")).read_text())["sha256"]
+    leaves = jax.tree.leaves(nnx.state(training.load_checkpoint(workdir).model))
+    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in leaves)).hexdigest()
 
 
 def config_of(*overrides):
@@ -93,15 +95,47 @@ def test_another_seed_gives_other_weights(skeletons, trained, tiny, tmp_path):
     assert digest(tmp_path) != digest(trained)
 
 
-def test_a_killed_run_resumes_to_the_same_weights(synthetic_files, skeletons, trained, tiny, tmp_path):
-    script = (
-        "import sys; from mhad_jax.data import utd_mhad; from mhad_jax.cli.main import main; "
-        f"utd_mhad.checksums = lambda: {synthetic_files[1]}; main(sys.argv[1:])"
-    )
-    flags = [f"--data={skeletons}", f"--workdir={tmp_path}", *(f"--set={each}" for each in tiny)]
-    process, deadline = python("-c", script, "train", *flags, wait=False), time.monotonic() + 200
-    while not list(tmp_path.glob(".step_000000100.*")) and process.poll() is None and time.monotonic() < deadline:
+@pytest.fixture
+def start_training(synthetic_files, tmp_path):
+    """Starts the command in a process of its own, with `tmp_path` as its workdir."""
+
+    def start(*settings, before="pass"):
+        script = (
+            "import resource, signal; from mhad_jax.data import utd_mhad; from mhad_jax.cli.main import run_and_exit; "
+            f"utd_mhad.checksums = lambda: {synthetic_files[1]}; {before}; run_and_exit()"
+        )
+        flags = [f"--data={synthetic_files[0]}", f"--workdir={tmp_path}", *(f"--set={each}" for each in settings)]
+        return python("-c", script, "train", *flags, wait=False)
+
+    return start
+
+
+def wait_for(process, folder, pattern):
+    deadline = time.monotonic() + 200
+    while not list(folder.glob(pattern)) and process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.001)
+
+
+def test_a_checkpoint_that_does_not_fit_on_the_disk(start_training, tmp_path):
+    process = start_training("optimiser.steps=0", before="resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))")
+    message = process.communicate()[1]
+    assert process.returncode == 2
+    assert message.splitlines() == [f"mhad-jax: cannot write {tmp_path / 'step_000000000'}: File too large"]
+    assert not list(tmp_path.glob("*step*"))
+
+
+def test_ctrl_c_while_a_checkpoint_is_written(start_training, tmp_path):
+    process = start_training("optimiser.steps=0", before="signal.signal(signal.SIGINT, signal.default_int_handler)")
+    wait_for(process, tmp_path, ".step_*")
+    process.send_signal(signal.SIGINT)
+    assert process.communicate()[1].splitlines() == ["mhad-jax: interrupted; no file was left half written"]
+    assert process.returncode == 130
+    assert not list(tmp_path.glob(".*.partial"))
+
+
+def test_a_killed_run_resumes_to_the_same_weights(start_training, skeletons, trained, tiny, tmp_path):
+    process = start_training(*tiny)
+    wait_for(process, tmp_path, ".step_000000100.*")
     process.kill()
     assert process.wait() == -signal.SIGKILL, process.communicate()
     with pytest.raises(InputError, match="unfinished"):
