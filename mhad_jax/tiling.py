@@ -161,7 +161,9 @@ def map_rows(
 ) -> Any:
     """`kernel(*rows, *shared)` over all rows, for a kernel whose outputs have one row for each."""
     share, devices = placement.share(len(sources[0])), len(placement.devices)
-    per_device = padded_size(kernel, -(-(share.stop - share.start) // devices), largest=largest)
+    arguments: list[Any] = [source.array[:0] for source in sources] + jax.tree.leaves(shared)
+    signature = kernel, devices, *((x.shape, x.dtype) if hasattr(x, "shape") else x for x in arguments)
+    per_device = padded_size(signature, -(-(share.stop - share.start) // devices), largest=largest)
     outputs = [
         jax.tree.map(lambda leaf, count=count: leaf[:count], output)
         for count, output in run_tiles(

@@ -58,10 +58,10 @@ def number_rows(rows: Sequence[Any], width: int) -> np.ndarray | None:
     step = max(1, _BLOCK_BYTES // (16 * width + 16))
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
-        values = _numbers(parser, b"[%b%b0]" % (_ROW_END_TEXT.join(block), _ROW_END_TEXT))
-        if values is None or len(values) != len(block) * (width + 1) + 1:
+        values = _numbers(parser, _ROW_END_TEXT.join([b"[0", *block, b"0]"]))
+        if values is None or len(values) != len(block) * (width + 1) + 3:
             return None
-        values = values[:-1].reshape(len(block), width + 1)
+        values = values[2:-1].reshape(len(block), width + 1)
         if (values[:, -1] != _ROW_END).any():
             return None
         table[start : start + step] = values[:, :-1]

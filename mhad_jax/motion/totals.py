@@ -99,7 +99,7 @@ def _over_tiles(
     sequence_bytes = math.prod(arrays["targets"].shape[1:]) * dtype.itemsize
     smallest = 2 ** max(0, (_SMALLEST_TILE_BYTES // sequence_bytes).bit_length() - 1) * len(placement.devices)
     # MSE alone is so quick that the cost of a call shows; other passes gain more from staying in cache.
-    multiples = (256, 16, 2) if cheap else (16, 2)
+    multiples = (256, 64, 16, 2) if cheap else (16, 2)
     sizes = [smallest * multiple for multiple in multiples] if len(sources[0]) > 16 * smallest else [smallest]
     return run_tiles(score, sources, sizes, placement)
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Real, Shaped
 
 from mhad_jax.errors import InputError
-from mhad_jax.numerics import as_floats, ratio
+from mhad_jax.numerics import as_floats, ratio, reduce_together
 from mhad_jax.pose.schema import Schema, load_schema
 
 FIGURES = ("licc", "licc_matched", "licc_all_keypoints", "licc_tie_share")
@@ -51,7 +51,7 @@ def tally(
     compared = found & has_partner
     wins, ties, _ = outcomes(confidences, schema)
     flags = [compared & wins, compared & ties, compared, labelled & has_partner, found & ~has_partner, labelled]
-    return jnp.stack([flag.sum(-1, dtype=jnp.int32) for flag in flags], -1)
+    return jnp.stack(reduce_together([flag.astype(jnp.int32) for flag in flags], [0] * 6, [jnp.add] * 6), -1)
 
 
 @jax.jit

@@ -18,7 +18,7 @@ from mhad_jax.pose.protocol import Protocol
 from mhad_jax.tiling import Placement, Rows, map_rows, on_host, padded, padded_size
 
 _PAIRS_PER_TILE = 2**17
-_PAIRS_AT_ONCE = 2**21
+_PAIRS_AT_ONCE = 2**19
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,6 +67,7 @@ class Matches:
 
 class _People(NamedTuple):
     keypoints: Array
+    labels: Array
     areas: Array
     boxes: Array
     sigmas: Array
@@ -93,7 +94,8 @@ def find_candidates(packed: Packed, protocol: Protocol, placement: Placement) ->
 def match(candidates: Candidates, only: np.ndarray | None = None) -> Matches:
     """Matches the candidates. With `only`, a mask of people, everyone else is ignored."""
     truth, count = candidates.packed.truth, len(candidates.oks)
-    size, people = padded_size(_match, count), padded_size(_People, len(truth))
+    people = padded_size(_People, len(truth))
+    size = padded_size((_match, people, candidates.protocol), count)
     ignored = truth.ignored if only is None else truth.ignored | ~only
     with on_host():
         found, excused, counted = _match(
@@ -111,7 +113,8 @@ def _on_devices(truth: GroundTruth, cutoff: float, placement: Placement) -> tupl
     key = cutoff, placement.devices
     if key not in truth.prepared:
         size = padded_size(_People, len(truth))
-        arrays = [padded(array, size) for array in (truth.keypoints, truth.areas, truth.boxes)]
+        labels = truth.labelled.sum(1, dtype=np.int32)
+        arrays = [padded(array, size) for array in (truth.keypoints, labels, truth.areas, truth.boxes)]
         people = _People(*jax.device_put([*arrays, np.array(truth.schema.sigmas)], placement.replicated))
         truth.prepared[key] = (people, _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff))
     return truth.prepared[key]
@@ -147,8 +150,9 @@ def _pair_touches(corners: Array, person: Array, reach: Array) -> Array:
 
 @jax.jit
 def _pair_oks(poses: Array, person: Array, people: _People) -> Array:
-    keypoints, areas, boxes = (_gather(array, person) for array in people[:3])
-    return similarity.oks(poses[:, : len(people.sigmas)], keypoints, areas, people.sigmas, boxes)
+    keypoints, labels, areas, boxes = (_gather(array, person) for array in people[:4])
+    found = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
+    return similarity.mean_similarity(found, keypoints, labels, areas, people.sigmas, boxes)
 
 
 @functools.partial(jax.jit, static_argnames="protocol")

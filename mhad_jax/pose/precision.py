@@ -1,6 +1,8 @@
 """Interpolated precision, recall and their summaries, as COCO defines them.
 
 Results are in order of score along axis 0. Where there are no people to find, values are NaN.
+
+Results are walked in short blocks, side by side, so running totals are stored only for each block.
 """
 
 import functools
@@ -14,20 +16,36 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
 from mhad_jax.numerics import ratio
-from mhad_jax.pose.matching import in_lanes
 from mhad_jax.pose.protocol import AREA_NAMES, RECALL_LEVELS, SPACING, Protocol
 
+_BLOCK = 8
 _PERCENTS = np.arange(101, dtype=np.int32)
 # linspace puts ten levels, such as 0.35000000000000003, just above the fraction that they stand for.
 _ROUNDED_UP = np.greater(RECALL_LEVELS, _PERCENTS / 100)
 
 
 class Curves(NamedTuple):
-    """Precision at 101 levels of recall, final recall, and the result that first reaches each level."""
+    """Precision at 101 levels of recall, final recall, and the result that first reaches each level.
+
+    For a level that is never reached, `reached_at` lies past the last result.
+    """
 
     precision: Float[Array, "*lanes 101"]
     recall: Float[Array, "*lanes"]
     reached_at: Int[Array, "*lanes 101"]
+
+
+class _Results(NamedTuple):
+    found: Array
+    false: Array
+    weights: Array | None
+    unlisted: Array | None
+
+    def counts(self, bits: np.ndarray) -> tuple[Array, ...]:
+        """What each result adds to the true and the false positives of each lane."""
+        weights = np.int32(1) if self.weights is None else self.weights
+        lanes = jnp.expand_dims(bits, tuple(range(self.found.ndim - bits.ndim)))
+        return tuple(jnp.where((each & lanes) != 0, weights, np.int32(0)) for each in (self.found, self.false))
 
 
 @jax.jit
@@ -38,9 +56,9 @@ def precision_recall(
 
     A result that is neither kind of positive is ignored.
     """
-    hits, misses = (jnp.pad(jnp.asarray(x, jnp.int32), (0, 1))[:, None] for x in (true_positive, false_positive))
-    curves = _curves(_running_sum(hits), _running_sum(misses), jnp.asarray(people, jnp.int32)[None])
-    return curves.precision[0], curves.recall[0]
+    found, false = (jnp.asarray(x, bool).astype(jnp.uint32) for x in (true_positive, false_positive))
+    curves = lane_curves(found, false, jnp.asarray(people, jnp.int32)[None], np.ones((1, 1), np.uint32))
+    return curves.precision[0, 0], curves.recall[0, 0]
 
 
 def lane_curves(
@@ -57,16 +75,25 @@ def lane_curves(
     range, the false positives among them that rank above each listed result. A result with a
     weight counts that many times.
     """
-
-    def so_far(lanes: Array) -> Array:
-        counts = in_lanes(lanes, bits.ravel()).astype(jnp.int32)
-        return _running_sum(counts if weights is None else counts * weights[:, None])
-
-    misses = so_far(false)
+    blocks = jax.tree.map(_in_blocks, _Results(found, false, weights, None))
     if unlisted is not None:
-        misses += jnp.repeat(unlisted, bits.shape[1], axis=1)
-    curves = _curves(so_far(found), misses, jnp.repeat(people, bits.shape[1]))
-    return jax.tree.map(lambda leaf: leaf.reshape(bits.shape + leaf.shape[1:]), curves)
+        blocks = blocks._replace(unlisted=_in_blocks(unlisted, "edge"))
+    hits, misses = (counts.sum(0, dtype=jnp.int32) for counts in blocks.counts(bits))
+    hits_after, misses_after = _running(hits, jnp.add, lax.cumsum), _running(misses, jnp.add, lax.cumsum)
+    starts = hits_after - hits, misses_after - misses
+    best_from = _running(_walk(blocks, starts, bits, 0)[0], jnp.maximum, lax.cummax, reverse=True)
+
+    # A level's precision is the best in the rest of the block that reaches it, or in any later block.
+    needed = jnp.broadcast_to(jax.vmap(_hits_needed, out_axes=1)(people)[..., None], (len(_PERCENTS), *bits.shape))
+    block = jax.vmap(jax.vmap(jnp.searchsorted, 1, 1), 1, 1)(hits_after, needed)
+    reaching = jax.tree.map(lambda rows: jnp.take_along_axis(rows, block[None], 1, mode="clip"), blocks)
+    best, short = _walk(reaching, tuple(jnp.take_along_axis(x, block, 0, mode="clip") for x in starts), bits, needed)
+    precision = jnp.maximum(best, jnp.take_along_axis(best_from, block + 1, 0, mode="fill", fill_value=0))
+    return Curves(
+        jnp.where(people[:, None, None] == 0, jnp.nan, jnp.moveaxis(precision, 0, -1)),
+        ratio(hits_after[-1].astype(float), people[:, None].astype(float)),
+        jnp.moveaxis(block * _BLOCK + short, 0, -1),
+    )
 
 
 @functools.partial(jax.jit, static_argnames="protocol")
@@ -87,16 +114,26 @@ def summaries(
     return figures
 
 
-def _curves(hits: Int[Array, "N L"], misses: Int[Array, "N L"], people: Int[Array, " L"]) -> Curves:
-    precision = hits.astype(float) / ((misses + hits).astype(float) + SPACING)
-    best_from_here = _running(precision, jnp.maximum, lax.cummax, reverse=True)
-    reached_at = jax.vmap(jnp.searchsorted, (1, 0))(hits, jax.vmap(_hits_needed)(people))
-    sampled = jnp.take_along_axis(best_from_here, reached_at.T, axis=0, mode="fill", fill_value=0).T
-    return Curves(
-        jnp.where(people[:, None] == 0, jnp.nan, sampled),
-        ratio(hits[-1].astype(float), people.astype(float)),
-        reached_at,
-    )
+def _in_blocks(values: Array, padding: str = "constant") -> Array:
+    """(_BLOCK, blocks, 1 or A, 1), which broadcasts against the lanes."""
+    rows = values if values.ndim == 2 else values[:, None]
+    rows = jnp.pad(rows, ((0, -len(rows) % _BLOCK if len(rows) else _BLOCK), (0, 0)), padding)
+    return rows.reshape(-1, _BLOCK, rows.shape[1], 1).swapaxes(0, 1)
+
+
+def _walk(blocks: _Results, starts: tuple[Array, ...], bits: np.ndarray, needed: Array | int) -> tuple[Array, ...]:
+    """In each block: the best precision once there are `needed` hits, and how many results come before that."""
+
+    def step(state: tuple[Array, ...], results: _Results) -> tuple[tuple[Array, ...], None]:
+        hits, misses, best, short = state
+        hit, miss = results.counts(bits)
+        hits, misses = hits + hit, misses + miss
+        ranked = hits + misses if results.unlisted is None else hits + misses + results.unlisted
+        precision = jnp.where(hits < needed, 0, hits.astype(float) / (ranked.astype(float) + SPACING))
+        return (hits, misses, jnp.maximum(best, precision), short + (hits < needed)), None
+
+    start = *starts, jnp.zeros_like(starts[0], float), jnp.zeros_like(starts[0])
+    return lax.scan(step, start, blocks, unroll=True)[0][2:]
 
 
 def _hits_needed(people: Int[Array, ""]) -> Int[Array, " 101"]:
@@ -104,10 +141,6 @@ def _hits_needed(people: Int[Array, ""]) -> Int[Array, " 101"]:
     hundreds, rest = jnp.divmod(people, 100)
     whole, fraction = jnp.divmod(_PERCENTS * rest, 100)
     return hundreds * _PERCENTS + whole + ((fraction > 0) | _ROUNDED_UP)
-
-
-def _running_sum(counts: Array) -> Array:
-    return _running(counts, jnp.add, lax.cumsum)
 
 
 def _running(values: Array, combine: Callable, parallel: Callable, reverse: bool = False) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 from mhad_jax.errors import InputError
-from mhad_jax.numerics import as_floats, reduce_together
+from mhad_jax.numerics import as_floats, fence, reduce_together
 from mhad_jax.pose.protocol import SPACING
 
 Sigmas = Real[ArrayLike, " K"] | Sequence[ArrayLike]
@@ -43,18 +43,23 @@ def oks(
             f"{len(spread)} sigmas need predictions of shape (..., {len(spread)}, 2 or 3) and truth of shape "
             f"(..., {len(spread)}, 3); got {found.shape} and {true.shape}"
         )
-    labelled = true[..., 2] > 0
-    count = labelled.sum(-1)
+    return mean_similarity(found, true, (true[..., 2] > 0).sum(-1), size, spread, box)
+
+
+def mean_similarity(
+    found: Array, true: Array, count: Array, area: Array, sigmas: Array, box: ArrayLike | None
+) -> Float[Array, "*batch"]:
+    """`oks` of checked arrays. With the `count` of labels known, XLA reads gathered truth without storing it."""
     by_box = ((count == 0) & (box is not None))[..., None]
     offsets = [found[..., axis] - true[..., axis] for axis in (0, 1)]
     if box is not None:
         for axis, (low, high) in enumerate(_tripled(jnp.asarray(box, found.dtype))):
             outside = jnp.maximum(0, low - found[..., axis]) + jnp.maximum(0, found[..., axis] - high)
             offsets[axis] = jnp.where(by_box, outside, offsets[axis])
-    used = labelled | by_box
+    used = (true[..., 2] > 0) | by_box
     x, y = (jnp.where(used, offset, 0) for offset in offsets)
-    total = jnp.where(used, keypoint_similarity((x, y), size, spread), 0).sum(-1)
-    return total / jnp.where(count == 0, len(spread), count).astype(total.dtype)
+    total = fence(jnp.where(used, keypoint_similarity((x, y), area, sigmas), 0).sum(-1))
+    return total / jnp.where(count == 0, len(sigmas), count).astype(total.dtype)
 
 
 def oks_matrix(
@@ -74,13 +79,13 @@ def extent(poses: Real[Array, "*batch K C"]) -> tuple[Float[Array, "*batch 4"], 
     """Each pose's least x and y and greatest x and y, and whether all its values are finite."""
     (values,) = as_floats(poses)
     x, y = values[..., 0], values[..., 1]
-    faulty = ~(jnp.isfinite(x) & jnp.isfinite(y) & jnp.isfinite(values[..., -1]))
-    *corners, any_faulty = reduce_together(
-        [x, y, x, y, faulty.astype(values.dtype)],
+    zero_if_finite = x * 0 + y * 0 + values[..., -1] * 0
+    *corners, total = reduce_together(
+        [x, y, x, y, zero_if_finite],
         [np.inf, np.inf, -np.inf, -np.inf, 0],
         [_lesser, _lesser, _greater, _greater, jnp.add],
     )
-    return jnp.stack(corners, -1), any_faulty == 0
+    return jnp.stack(corners, -1), total == 0
 
 
 def result_area(corners: Array, box: Array | None = None) -> Array:

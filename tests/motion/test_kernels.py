@@ -31,7 +31,7 @@ class WorkedByHand(chex.TestCase):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("shape", [(6, 15, 20, 3), (3, 1, 5, 2), (2, 4, 9, 4), (2, 3, 6, 1)])
+@pytest.mark.parametrize("shape", [(6, 15, 20, 3), (3, 1, 5, 2), (2, 4, 9, 4), (2, 3, 6, 1), (2, 2, 9, 5)])
 def test_any_shape_matches_float64(metric, shape):
     predictions, targets = pair(*shape)
     expected = joint_errors(metric, predictions, targets)

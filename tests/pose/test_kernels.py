@@ -62,6 +62,17 @@ def test_precision_recall_by_hand():
     assert np.isnan(pose.precision_recall(np.array([0]), np.array([1]), 0)[0]).all()
 
 
+@pytest.mark.parametrize("results", [0, 16, 203])
+def test_precision_recall_matches_its_definition(results):
+    kinds = np.random.default_rng(results).integers(3, size=(20, results))
+    curves, recalls = jax.vmap(pose.precision_recall, (0, 0, None))(kinds == 0, kinds == 1, 100)
+    for kind, curve, recall in zip(kinds, curves, recalls, strict=True):
+        hits, ranked = np.cumsum(kind == 0), np.cumsum(kind < 2).clip(min=1)
+        expected = [(hits / ranked)[hits / 100 >= level].max(initial=0) for level in np.linspace(0, 1, 101)]
+        np.testing.assert_allclose(curve, expected, rtol=1e-6)
+        assert recall == pytest.approx((kind == 0).sum() / 100)
+
+
 def test_recall_levels_fall_where_float64_puts_them():
     people = np.array([*range(1, 420), 1000, 20_000, 123_400], np.int32)
     expected = [np.searchsorted(np.arange(n + 1) / n, np.linspace(0, 1, 101)) for n in people]
