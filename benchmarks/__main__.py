@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def main(_: list[str]) -> None:
     folder = Path(_OUTPUT_DIR.value)
     folder.mkdir(parents=True, exist_ok=True)
     real_data = Path(_REAL_DATA.value).resolve() if _REAL_DATA.value else None
+    warnings.filterwarnings("ignore", "hotcoco: kpt_oks_sigmas")
     rows: list[Row] = []
     for suite in _SUITES.value:
         with tempfile.TemporaryDirectory() as scratch, silenced():

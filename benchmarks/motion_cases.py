@@ -8,17 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.processes import command_row, peak_megabytes
+from benchmarks.processes import command_row, has_room, peak_megabytes
 from benchmarks.timing import OURS, Row, for_scale, race
 from mhad_jax import motion
 
 SEQUENCE = (15, 20, 3)
+_BYTES_PER_SEQUENCE = 17_000  # Both arrays, on the host and on the device, with some to spare.
 _bare_sum = jax.jit(lambda a, b: a.sum() + b.sum())
 
 
 def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Iterator[Row]:
     for count in (1, 100_003) if quick else (1, 100, 10_007, 100_003, 1_000_003):
-        yield from _batch(count, scratch, seed)
+        case = f"{count:,} sequence{'s' * (count > 1)}"
+        if has_room(case, count * _BYTES_PER_SEQUENCE):
+            yield from _batch(case, count, scratch, seed)
     if real_data:
         yield command_row("motion, real UTD-MHAD", ["motion", f"--data={real_data / 'utd_mhad'}"], scratch)
 
@@ -40,8 +43,8 @@ _NUMPY_RECIPES = {
 }
 
 
-def _batch(count: int, scratch: Path, seed: int) -> Iterator[Row]:
-    case, is_large = f"{count:,} sequences", count >= 100_000
+def _batch(case: str, count: int, scratch: Path, seed: int) -> Iterator[Row]:
+    is_large = count >= 100_000
     rng = np.random.default_rng(seed)
     arrays = [rng.random((count, *SEQUENCE), np.float32) for _ in range(2)]
     blocks = (np.square(arrays[0][i : i + 1000] - arrays[1][i : i + 1000], dtype=float) for i in range(0, count, 1000))

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.peers import COCO_STYLE, Peers
-from benchmarks.processes import START_JAX, command_row, peak_megabytes
+from benchmarks.processes import START_JAX, command_row, has_room, peak_megabytes
 from benchmarks.timing import OURS, Row, compilations_during, race
 from mhad_jax import pose
 from mhad_jax.data.synthetic_poses import boxes_of, synthetic_poses
@@ -28,6 +28,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "val-sized, 133 keypoints": {"schema": "wholebody"},
     "10 times val": {"images": 50_000},
 }
+_HUGE = ("val-sized, 133 keypoints", "10 times val")
 _QUICK = ("100 images", VAL)
 # Peers need a Python float for every coordinate on their in-memory route, which larger inputs cannot afford.
 _MOST_RECORD_VALUES = 10**7
@@ -60,6 +61,8 @@ class Workload:
 
 def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Iterator[Row]:
     for name in _QUICK if quick else WORKLOADS:
+        if name in _HUGE and not has_room(name, 8e9):
+            continue
         workload = Workload.synthetic(name, scratch, seed=seed)
         yield from _interfaces(workload, is_large=name != "100 images")
         if name == "100 images":

@@ -40,6 +40,15 @@ def peak_megabytes(code: str) -> dict[str, float]:
     return {kind: size / 1e6 for kind, size in peaks.items()}
 
 
+def has_room(case: str, size: float) -> bool:
+    """Whether `size` bytes are free. Says so if not: a machine without swap would stall. Always true off Linux."""
+    lines = Path("/proc/meminfo").read_text().splitlines() if sys.platform == "linux" else []
+    fits = all(int(line.split()[1]) * 1024 >= size for line in lines if line.startswith("MemAvailable"))
+    if not fits:
+        print(f"Skipped {case}: it needs {size / 1e9:.0f} GB of free memory.", file=sys.stderr)
+    return fits
+
+
 def command_row(case: str, arguments: list[object], scratch: Path) -> Row:
     """The first run starts with an empty compilation cache."""
 
