@@ -127,8 +127,9 @@ def _within_reach(
     truth = packed.truth
     sizes = truth.scene_sizes[packed.scene] * kept
     starts = truth.scene_starts[packed.scene]
-    ends = np.cumsum(sizes)
-    cuts = np.searchsorted(ends, np.arange(_PAIRS_AT_ONCE, sizes.sum(), _PAIRS_AT_ONCE))
+    # Equal parts, because a short last one would need a tile size of its own.
+    ends, total = np.cumsum(sizes), sizes.sum()
+    cuts = np.searchsorted(ends, np.linspace(0, total, total // _PAIRS_AT_ONCE + 2, dtype=np.int64)[1:-1])
     results, people = [], []
     for first, last in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
         result = np.repeat(np.arange(first, last, dtype=np.int32), sizes[first:last])
