@@ -13,7 +13,7 @@ from mhad_jax.models.seq2seq import Seq2Seq, Seq2SeqConfig
 class EnsembleConfig(Settings, tag="ensemble", tag_field="kind", frozen=True):
     """A window costs the GRU ten times what it costs the MLP, so it trains on only `gru_share` of each batch."""
 
-    gru_share: Rate = 0.1875
+    gru_share: Rate = 0.125
     mlp: DctMlpConfig = DctMlpConfig()
     gru: Seq2SeqConfig = Seq2SeqConfig()
 

@@ -21,7 +21,7 @@ OddSubject = Literal[1, 3, 5, 7]
 class Optimiser(Settings, frozen=True):
     """AdamW with a linear warm-up and a cosine decay to 0."""
 
-    steps: Steps = 9000
+    steps: Steps = 7400
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**16)] = 256
     learning_rate: Weight = 0.002
     warmup_share: Rate = 0.03
