@@ -121,6 +121,7 @@ def _chart(rows: list[Row], machine: dict[str, Any]) -> Picture:
         axes.set(xscale="log", xlabel="Fastest rival's warm time / ours (times)", ylim=(len(rows), -1))
         axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
         axes.set_title(f"{machine['processor']}, {machine['cores']} cores; device: {machine['device']}")
+        axes.plot([], [], color=VERMILION, linewidth=6, label="Missed")
         axes.legend()
     return picture
 
