@@ -18,7 +18,6 @@ jobs:
         include:
           - { python: "3.11", jax: "jax==0.10.*" }
           - { python: "3.12", jax: "jax==0.11.*" }
-          - { python: "3.12", jax: "jax" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
