@@ -30,8 +30,6 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 }
 _HUGE = ("val-sized, 133 keypoints", "10 times val")
 _QUICK = ("100 images", VAL)
-# Peers need a Python float for every coordinate on their in-memory route, which larger inputs cannot afford.
-_MOST_RECORD_VALUES = 10**7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Workload:
 
 def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Iterator[Row]:
     for name in _QUICK if quick else WORKLOADS:
-        if name in _HUGE and not has_room(name, 8e9):
+        if name in _HUGE and not has_room(name, 10e9):
             continue
         workload = Workload.synthetic(name, scratch, seed=seed)
         yield from _interfaces(workload, is_large=name != "100 images")
@@ -100,18 +98,12 @@ def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
         yield _in_jit(name, truth, found, rivals)
     del rivals
 
-    if found.keypoints.size < _MOST_RECORD_VALUES:
-        ours = {OURS: lambda: _summaries(truth, pose.Predictions(**arrays))}
-        yield race("model's arrays", name, ours | peers.from_arrays(with_boxes), target=2 if is_large else None)
+    runs = 3 if name in _HUGE else None
+    ours = {OURS: lambda: _summaries(truth, pose.Predictions(**arrays))}
+    yield race("model's arrays", name, ours | peers.from_arrays(with_boxes), target=2 if is_large else None, runs=runs)
 
     ours = {OURS: lambda: _summaries(pose.read_ground_truth(workload.truth), pose.read_predictions(workload.results))}
-    row = race(
-        "two JSON files",
-        name,
-        ours | peers.from_files(),
-        target=0.7 if is_large else None,
-        runs=3 if found.keypoints.size > _MOST_RECORD_VALUES else None,
-    )
+    row = race("two JSON files", name, ours | peers.from_files(), target=0.7 if is_large else None, runs=runs)
     reading = f"pose.read_ground_truth({str(workload.truth)!r}), pose.read_predictions({str(workload.results)!r})"
     if is_large and (peak := peak_megabytes(f"from mhad_jax import pose; pose.evaluate({reading})")):
         row.extra["files, MB"] = (workload.truth.stat().st_size + workload.results.stat().st_size) / 1e6
