@@ -123,7 +123,7 @@ def _in_jit(name: str, truth: pose.GroundTruth, found: pose.Predictions, rivals:
 
     target = None if jax.default_backend() == "cpu" else 10
     row = race(
-        "inside jit", name, {OURS: lambda: np.asarray(step(*batch))[:-1]} | rivals, target=target, tolerance=1e-3
+        "inside jit", name, {OURS: lambda: np.asarray(step(*batch))[:-1]} | rivals, target=target, tolerance=1e-4
     )
     row.extra["largest difference from float64"] = float(
         np.abs(np.asarray(step(*batch), float)[:-1] - _summaries(truth, found)).max()
