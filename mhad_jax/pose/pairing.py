@@ -67,7 +67,7 @@ class Matches:
 
 class _People(NamedTuple):
     keypoints: Array
-    labels: Array
+    label_counts: Array
     areas: Array
     boxes: Array
     sigmas: Array
@@ -113,8 +113,8 @@ def _on_devices(truth: GroundTruth, cutoff: float, placement: Placement) -> tupl
     key = cutoff, placement.devices
     if key not in truth.prepared:
         size = padded_size(_People, len(truth))
-        labels = truth.labelled.sum(1, dtype=np.int32)
-        arrays = [padded(array, size) for array in (truth.keypoints, labels, truth.areas, truth.boxes)]
+        label_counts = truth.labelled.sum(1, dtype=np.int32)
+        arrays = [padded(array, size) for array in (truth.keypoints, label_counts, truth.areas, truth.boxes)]
         people = _People(*jax.device_put([*arrays, np.array(truth.schema.sigmas)], placement.replicated))
         truth.prepared[key] = (people, _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff))
     return truth.prepared[key]
@@ -151,9 +151,9 @@ def _pair_touches(corners: Array, person: Array, reach: Array) -> Array:
 
 @jax.jit
 def _pair_oks(poses: Array, person: Array, people: _People) -> Array:
-    keypoints, labels, areas, boxes = (_gather(array, person) for array in people[:4])
+    keypoints, label_counts, areas, boxes = (_gather(array, person) for array in people[:4])
     found = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
-    return similarity.mean_similarity(found, keypoints, labels, areas, people.sigmas, boxes)
+    return similarity.mean_similarity(found, keypoints, label_counts, areas, people.sigmas, boxes)
 
 
 @functools.partial(jax.jit, static_argnames="protocol")
