@@ -1,20 +1,20 @@
 """Scoring 2D poses: OKS AP and AR, LiCC, their kernels, accumulators and `evaluate`."""
 
-from mhad_jax.pose.accumulator import LiccAccumulator, PoseAccumulator
-from mhad_jax.pose.analysis import Analysis, analyse
-from mhad_jax.pose.batches import TruthBatch, prediction_batch, truth_batches
-from mhad_jax.pose.coco_json import read_ground_truth, read_predictions
+from mhad_jax.pose.analysis.breakdown import Analysis, analyse
 from mhad_jax.pose.cocoeval import COCOeval
 from mhad_jax.pose.comparison import compare
-from mhad_jax.pose.consistency import licc
+from mhad_jax.pose.device.accumulator import LiccAccumulator, PoseAccumulator
+from mhad_jax.pose.device.batches import TruthBatch, prediction_batch, truth_batches
 from mhad_jax.pose.evaluation import evaluate
+from mhad_jax.pose.formats.coco_json import read_ground_truth, read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.matching import greedy_match
-from mhad_jax.pose.precision import precision_recall
+from mhad_jax.pose.kernels.licc import licc
+from mhad_jax.pose.kernels.matching import greedy_match
+from mhad_jax.pose.kernels.oks import oks, oks_matrix
+from mhad_jax.pose.kernels.precision import precision_recall
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema, load_schema
-from mhad_jax.pose.similarity import oks, oks_matrix
 from mhad_jax.pose.validation import validate
 
 __all__ = [

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 
 from mhad_jax.errors import InputError, blame
-from mhad_jax.pose import curves
-from mhad_jax.pose.coco_json import TruthFile, ground_truth_of
 from mhad_jax.pose.evaluation import evaluate
+from mhad_jax.pose.formats.coco_json import TruthFile, ground_truth_of
 from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.host import curves
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, RECALL_LEVELS, THRESHOLDS
 from mhad_jax.pose.result import PoseResult

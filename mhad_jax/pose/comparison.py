@@ -12,13 +12,14 @@ from jaxtyping import Array
 
 from mhad_jax.files import PathLike
 from mhad_jax.leaderboard import Bootstrap, Comparison, Samples, rank_submissions
-from mhad_jax.pose import consistency, limb_scores
-from mhad_jax.pose.coco_json import read_predictions
-from mhad_jax.pose.curves import Ranking, rankings
 from mhad_jax.pose.evaluation import evaluate
+from mhad_jax.pose.formats.coco_json import read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.pairing import Matches
-from mhad_jax.pose.precision import lane_curves, summaries
+from mhad_jax.pose.host import limb_scores
+from mhad_jax.pose.host.curves import Ranking, rankings
+from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.kernels import licc
+from mhad_jax.pose.kernels.precision import lane_curves, summaries
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.result import PoseResult
@@ -84,8 +85,7 @@ def resampled_scores(result: PoseResult, unit: np.ndarray, bootstrap: Bootstrap)
         if result.metrics["licc"] is not None:
             np.add.at(tallies, unit[matches.candidates.packed.truth.image], limb_scores.tallies(matches))
         blocks = [
-            _weighted_summaries([weigh(counts) for weigh in categories], protocol)
-            | consistency.figures(counts @ tallies)
+            _weighted_summaries([weigh(counts) for weigh in categories], protocol) | licc.figures(counts @ tallies)
             for counts in bootstrap.counts(len(tallies))
         ]
     return {name: np.concatenate([block[name] for block in blocks]) for name in LEADERBOARD}

@@ -7,10 +7,10 @@ import numpy as np
 
 from mhad_jax.distributed import check_same_input
 from mhad_jax.errors import InputError
-from mhad_jax.pose import curves, limb_scores
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.packing import pack
-from mhad_jax.pose.pairing import find_candidates, match
+from mhad_jax.pose.host import curves, limb_scores
+from mhad_jax.pose.host.packing import pack
+from mhad_jax.pose.host.pairing import find_candidates, match
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
 from mhad_jax.pose.result import PoseResult

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.pose.pairing import Matches
+from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.results import NOT_STORED, Result
 
 

@@ -8,9 +8,10 @@ import msgspec
 from mhad_jax.data.json_files import count_numbers
 from mhad_jax.errors import InputError, first_few
 from mhad_jax.files import PathLike
-from mhad_jax.pose import coco_json, coco_records, packing
-from mhad_jax.pose.coco_records import ResultRecord
+from mhad_jax.pose.formats import coco_json, coco_records
+from mhad_jax.pose.formats.coco_records import ResultRecord
 from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.host import packing
 from mhad_jax.pose.schema import Schema
 from mhad_jax.tiling import Placement
 

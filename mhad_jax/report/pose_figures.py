@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from mhad_jax.pose.analysis import Case
-from mhad_jax.pose.localisation import KINDS
+from mhad_jax.pose.analysis.breakdown import Case
+from mhad_jax.pose.analysis.localisation import KINDS
 from mhad_jax.pose.protocol import RECALL_LEVELS
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema

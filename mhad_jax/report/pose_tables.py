@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mhad_jax.pose.analysis import Analysis
-from mhad_jax.pose.consistency import FIGURES
-from mhad_jax.pose.localisation import KINDS
+from mhad_jax.pose.analysis.breakdown import Analysis
+from mhad_jax.pose.analysis.localisation import KINDS
+from mhad_jax.pose.kernels.licc import FIGURES
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.report.names import display_name
 from mhad_jax.report.table import Table

@@ -11,7 +11,7 @@ from mhad_jax.files import PathLike
 from mhad_jax.leaderboard import Comparison
 from mhad_jax.motion.evaluation import read_inputs
 from mhad_jax.motion.result import MotionResult
-from mhad_jax.pose.analysis import analyse
+from mhad_jax.pose.analysis.breakdown import analyse
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.report import (
     comparison_figures,

@@ -4,7 +4,8 @@ import pytest
 from references import awkward_scenes, licc_by_loops, pycocotools
 
 from mhad_jax import pose
-from mhad_jax.pose import ordering, precision, similarity
+from mhad_jax.pose import ordering
+from mhad_jax.pose.kernels import oks, precision
 
 SIGMAS = pose.load_schema("coco").sigmas
 
@@ -33,8 +34,8 @@ def test_the_bound_never_rules_out_a_match():
     truth = np.concatenate([rng.uniform(0, 30, (4000, 17, 2)), rng.random((4000, 17, 1)) < 0.08], -1)
     poses = rng.uniform(-60, 90, (4000, 1, 2)) + rng.normal(size=(4000, 17, 2))
     areas, boxes = rng.uniform(0, 20000, 4000), rng.uniform(0, 15, (4000, 4))
-    reach = jax.jit(similarity.reach)(truth, areas, np.array(SIGMAS), boxes, 0.5)
-    possible = np.asarray(similarity.touches(jax.jit(similarity.extent)(poses)[0], reach))
+    reach = jax.jit(oks.reach)(truth, areas, np.array(SIGMAS), boxes, 0.5)
+    possible = np.asarray(oks.touches(jax.jit(oks.extent)(poses)[0], reach))
     matches = np.asarray(pose.oks(poses, truth, areas, SIGMAS, boxes)) >= 0.5
     assert matches.sum() > 100 and (~possible).sum() > 1000
     assert possible[matches].all()

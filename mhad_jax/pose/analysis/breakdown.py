@@ -8,11 +8,13 @@ import jax
 import numpy as np
 
 from mhad_jax.errors import InputError
-from mhad_jax.pose import consistency, limb_scores, subgroups
-from mhad_jax.pose.localisation import KINDS, Placings, place_keypoints
-from mhad_jax.pose.pairing import Matches
+from mhad_jax.pose.analysis import subgroups
+from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
+from mhad_jax.pose.analysis.subgroups import Row
+from mhad_jax.pose.host import limb_scores
+from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.pose.subgroups import Row
 from mhad_jax.tiling import Placement, on_host
 
 _WORST_PAIRED, _WORST_MISSED = 8, 4
@@ -118,7 +120,7 @@ def _add_limb_columns(
     confidences, labelled = limb_scores.paired_confidences(matches)[people], truth.labelled[people]
     matched = (matches.partner[people] >= 0)[:, None]
     with on_host():
-        wins, _, rival = map(np.asarray, consistency.outcomes(confidences, schema))
+        wins, _, rival = map(np.asarray, licc.outcomes(confidences, schema))
     ruled_out = matched & ~labelled & (labelled @ schema.exclusion_matrix)
     reported = confidences >= phantom_confidence
     for k, row in enumerate(rows):

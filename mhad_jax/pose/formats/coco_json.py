@@ -9,8 +9,8 @@ import numpy as np
 from mhad_jax.data.json_files import count_numbers, read_json
 from mhad_jax.errors import InputError
 from mhad_jax.files import PathLike
-from mhad_jax.pose import coco_records as records_of
-from mhad_jax.pose.coco_records import Annotation, Category, Image, ResultRecord
+from mhad_jax.pose.formats import coco_records as records_of
+from mhad_jax.pose.formats.coco_records import Annotation, Category, Image, ResultRecord
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.ids import IdIndex, as_ids
 from mhad_jax.pose.predictions import Predictions

@@ -9,11 +9,11 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from mhad_jax.errors import InputError
 from mhad_jax.files import PathLike
-from mhad_jax.pose.coco_json import read_ground_truth
+from mhad_jax.pose.formats.coco_json import read_ground_truth
 from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.host.packing import pack, rank
 from mhad_jax.pose.ids import as_ids
 from mhad_jax.pose.ordering import ascending, ranges
-from mhad_jax.pose.packing import pack, rank
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import MAX_RESULTS
 from mhad_jax.tiling import Placement

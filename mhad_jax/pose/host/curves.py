@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.pose.matching import area_lanes
-from mhad_jax.pose.pairing import Matches
-from mhad_jax.pose.precision import Curves, lane_curves, summaries
+from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.kernels.matching import area_lanes
+from mhad_jax.pose.kernels.precision import Curves, lane_curves, summaries
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.results import defined
 from mhad_jax.tiling import on_host, padded, padded_size

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.pose import consistency
-from mhad_jax.pose.pairing import Matches
+from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.schema import Schema
 from mhad_jax.results import defined
 from mhad_jax.tiling import on_host, padded, padded_size
@@ -36,7 +36,7 @@ def paired_confidences(matches: Matches) -> np.ndarray:
 
 
 def tallies(matches: Matches, keypoints: np.ndarray | None = None) -> np.ndarray:
-    """(people, 6): each person's `consistency.tally`, over all keypoints or those in a mask."""
+    """(people, 6): each person's `licc.tally`, over all keypoints or those in a mask."""
     truth = matches.candidates.packed.truth
     labelled = truth.labelled & ((matches.counted & 1) != 0)[:, None]
     arrays = (
@@ -52,12 +52,12 @@ def tallies(matches: Matches, keypoints: np.ndarray | None = None) -> np.ndarray
 def licc_figures(tally: np.ndarray | None) -> dict[str, float | None]:
     """The figures of some people's tallies, or None throughout without any."""
     if tally is None:
-        return dict.fromkeys(consistency.FIGURES)
+        return dict.fromkeys(licc.FIGURES)
     with on_host():
-        figures = consistency.figures(tally.sum(0))
-    return {name: defined(np.asarray(figures[name])) for name in consistency.FIGURES}
+        figures = licc.figures(tally.sum(0))
+    return {name: defined(np.asarray(figures[name])) for name in licc.FIGURES}
 
 
 @functools.partial(jax.jit, static_argnames="schema")
 def _tally(confidences: Array, labelled: Array, matched: Array, schema: Schema) -> Array:
-    return consistency.tally(confidences, labelled, matched, schema)
+    return licc.tally(confidences, labelled, matched, schema)

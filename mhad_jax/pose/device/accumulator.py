@@ -13,10 +13,10 @@ from jaxtyping import Array, ArrayLike, Real, Shaped
 from mhad_jax.accumulation import Accumulator, Total, padding_mask, static_field
 from mhad_jax.errors import InputError
 from mhad_jax.files import PathLike
-from mhad_jax.pose import consistency
-from mhad_jax.pose.batches import TruthBatch
-from mhad_jax.pose.image_records import ImageRecord, blank_records, image_record
-from mhad_jax.pose.precision import lane_curves, summaries
+from mhad_jax.pose.device.batches import TruthBatch
+from mhad_jax.pose.device.image_records import ImageRecord, blank_records, image_record
+from mhad_jax.pose.kernels import licc
+from mhad_jax.pose.kernels.precision import lane_curves, summaries
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 from mhad_jax.pose.schema import Schema, load_schema
 
@@ -125,10 +125,10 @@ def _compute(state: PoseAccumulator) -> dict[str, Array]:
         [-records.scores.ravel(), records.found.ravel(), records.false.ravel()], num_keys=1, is_stable=True
     )
     curves = lane_curves(found, false, records.people.sum(0, dtype=jnp.int32), state.protocol.lane_bits)
-    scorable = consistency.is_scorable(records.confidence_range.max(0), state.schema)
+    scorable = licc.is_scorable(records.confidence_range.max(0), state.schema)
     scores = {
         **summaries(curves.precision[None], curves.recall[None], state.protocol),
-        **consistency.figures(records.tally.sum(0), scorable),
+        **licc.figures(records.tally.sum(0), scorable),
         "precision": curves.precision.transpose(1, 2, 0),
         "recall": curves.recall.T,
     }
@@ -166,7 +166,7 @@ class LiccAccumulator(Accumulator):
     ) -> "LiccAccumulator":
         """Adds the people where `mask` is true. `matched` is false for those whom the model missed."""
         real = padding_mask(mask, jnp.shape(confidences)[:-1])
-        counts, limits = consistency.paired_tally(confidences, visibility, self.schema, matched, real)
+        counts, limits = licc.paired_tally(confidences, visibility, self.schema, matched, real)
         return LiccAccumulator(self.tally.add(counts), jnp.maximum(self.confidence_range, limits), self.schema)
 
     def merge(self, other: "LiccAccumulator") -> "LiccAccumulator":
@@ -176,4 +176,4 @@ class LiccAccumulator(Accumulator):
 
     def compute(self) -> dict[str, Array]:
         """The figures of `pose.licc`; NaN if empty."""
-        return consistency.figures(self.tally.value, consistency.is_scorable(self.confidence_range, self.schema))
+        return licc.figures(self.tally.value, licc.is_scorable(self.confidence_range, self.schema))

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from mhad_jax.pose.host.packing import Packed, pack_unchecked, tile_rows
+from mhad_jax.pose.host.pairing import Matches, find_candidates, match
+from mhad_jax.pose.kernels.oks import keypoint_similarity
 from mhad_jax.pose.ordering import ranges
-from mhad_jax.pose.packing import Packed, pack_unchecked, tile_rows
-from mhad_jax.pose.pairing import Matches, find_candidates, match
 from mhad_jax.pose.schema import Schema
-from mhad_jax.pose.similarity import keypoint_similarity
 from mhad_jax.tiling import Placement, Rows, map_rows
 
 KINDS = ("good", "jitter", "inversion", "swap", "miss")

@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
 from mhad_jax.numerics import as_floats
-from mhad_jax.pose import consistency, matching
-from mhad_jax.pose.batches import TruthBatch
+from mhad_jax.pose.device.batches import TruthBatch
+from mhad_jax.pose.kernels import licc, matching
+from mhad_jax.pose.kernels.oks import extent, oks_matrix, result_area
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.schema import Schema
-from mhad_jax.pose.similarity import extent, oks_matrix, result_area
 
 _NO_LANES = np.uint32(0)
 
@@ -66,7 +66,7 @@ def image_record(
     areas = result_area(corners, None if boxes is None else as_floats(boxes, corners)[0])
     all_finite = (~mask | (finite & jnp.isfinite(scores) & jnp.isfinite(areas))).all()
     confidences = poses[..., 2] if poses.shape[-1] == 3 else jnp.zeros_like(poses[..., 0])
-    limits = consistency.confidence_range(confidences, mask)
+    limits = licc.confidence_range(confidences, mask)
 
     scores = jnp.where(mask, scores, -jnp.inf)
     best = jnp.argsort(-scores, stable=True)[: protocol.max_results]
@@ -90,7 +90,7 @@ def image_record(
         jnp.pad(found, spare),
         jnp.pad(false, spare),
         matching.in_lanes(counted, protocol.lane_bits[:, 0]).sum(0, dtype=jnp.int32),
-        consistency.tally(confidences[best[partner]], labelled, partner >= 0, schema).sum(0, dtype=jnp.int32),
+        licc.tally(confidences[best[partner]], labelled, partner >= 0, schema).sum(0, dtype=jnp.int32),
         limits,
     )
     return ImageRecord(*parts, _fingerprint(parts)), all_finite

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.pose import similarity
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.matching import Pairs, area_lanes, match_pairs, threshold_lanes
+from mhad_jax.pose.host.packing import Packed, rank, tile_rows
+from mhad_jax.pose.kernels import oks as oks_kernels
+from mhad_jax.pose.kernels.matching import Pairs, area_lanes, match_pairs, threshold_lanes
 from mhad_jax.pose.ordering import ascending, descending, ranges
-from mhad_jax.pose.packing import Packed, rank, tile_rows
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.tiling import Placement, Rows, map_rows, on_host, padded, padded_size
 
@@ -141,19 +141,19 @@ def _within_reach(
     return np.concatenate(results), np.concatenate(people)
 
 
-_reach = jax.jit(similarity.reach)
+_reach = jax.jit(oks_kernels.reach)
 
 
 @jax.jit
 def _pair_touches(corners: Array, person: Array, reach: Array) -> Array:
-    return similarity.touches(corners, _gather(reach, person))
+    return oks_kernels.touches(corners, _gather(reach, person))
 
 
 @jax.jit
 def _pair_oks(poses: Array, person: Array, people: _People) -> Array:
     keypoints, label_counts, areas, boxes = (_gather(array, person) for array in people[:4])
     found = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
-    return similarity.mean_similarity(found, keypoints, label_counts, areas, people.sigmas, boxes)
+    return oks_kernels.mean_similarity(found, keypoints, label_counts, areas, people.sigmas, boxes)
 
 
 @functools.partial(jax.jit, static_argnames="protocol")

@@ -12,10 +12,10 @@ from jaxtyping import Array
 from mhad_jax.errors import InputError, first_few
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.ids import IdIndex
+from mhad_jax.pose.kernels.oks import extent, result_area
 from mhad_jax.pose.ordering import ascending, descending, ranges
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.schema import SCHEMA_HELP, load_schema
-from mhad_jax.pose.similarity import extent, result_area
 from mhad_jax.tiling import Placement, Rows, map_rows
 
 _TILE_VALUES = 2**20

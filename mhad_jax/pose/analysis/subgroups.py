@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from mhad_jax.errors import InputError
-from mhad_jax.pose import curves, limb_scores
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.packing import pack_unchecked
-from mhad_jax.pose.pairing import Matches, find_candidates, match
+from mhad_jax.pose.host import curves, limb_scores
+from mhad_jax.pose.host.packing import pack_unchecked
+from mhad_jax.pose.host.pairing import Matches, find_candidates, match
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.tiling import Placement
 

@@ -1,0 +1,1 @@
+"""The device schedule: one program of fixed shape, and the accumulators."""

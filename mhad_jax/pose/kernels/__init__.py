@@ -1,0 +1,1 @@
+"""The rules of pose scoring as pure JAX functions, which both schedules call."""
