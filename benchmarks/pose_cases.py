@@ -15,7 +15,7 @@ from benchmarks.processes import START_JAX, command_row, has_room, peak_megabyte
 from benchmarks.timing import OURS, Row, compilations_during, race
 from mhad_jax import pose
 from mhad_jax.data.synthetic_poses import boxes_of, synthetic_poses
-from mhad_jax.pose.host.curves import SUMMARIES
+from mhad_jax.pose.kernels.precision import SUMMARIES
 
 VAL = "val-sized"
 WORKLOADS: dict[str, dict[str, Any]] = {

@@ -9,7 +9,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from mhad_jax import distributed
+from mhad_jax.devices import own_settings
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 
 
 @jax.tree_util.register_dataclass
@@ -52,8 +54,13 @@ class Accumulator:
     def merge(self, other: Self) -> Self:
         """The state that has seen the data of both."""
         self._check_mergeable(other)
+        return _merge(self, other)
+
+    def _merged(self, other: Self) -> Self:
         return jax.tree.map(Total.merge, self, other, is_leaf=lambda node: isinstance(node, Total))
 
+    @jax.jit
+    @on_any_mesh()
     def merge_stacked(self) -> Self:
         """Merges states stacked on a leading axis, as `vmap` returns them."""
         first = jax.tree.map(lambda leaf: leaf[0], self)
@@ -72,7 +79,8 @@ class Accumulator:
 
     def merge_across_processes(self) -> Self:
         """Outside `jit`, gives every process of a `jax.distributed` job the merge of all their states."""
-        return jax.tree.map(lambda leaf: jnp.asarray(distributed.stack(leaf)), self).merge_stacked()
+        with own_settings(float64=jax.config.jax_enable_x64):  # type: ignore[attr-defined]
+            return jax.tree.map(lambda leaf: jnp.asarray(distributed.stack(leaf)), self).merge_stacked()
 
     def _check_mergeable(self, other: Self) -> None:
         def form(state: Any) -> Any:
@@ -80,6 +88,12 @@ class Accumulator:
 
         if form(self) != form(other):
             raise InputError("accumulators merge only when `empty` made them with the same settings")
+
+
+@jax.jit
+@on_any_mesh()
+def _merge(state: Any, other: Any) -> Any:
+    return state._merged(other)
 
 
 def static_field() -> Any:

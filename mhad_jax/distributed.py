@@ -22,7 +22,8 @@ def stack(array: ArrayLike) -> np.ndarray:
         return np.empty((jax.process_count(), *local.shape), local.dtype)
     # As bytes, float64 arrives whole in 32-bit mode and on TPUs.
     try:
-        gathered = multihost_utils.process_allgather(np.frombuffer(local.tobytes(), np.uint8))
+        with jax.set_mesh(None), jax.default_device(None):
+            gathered = multihost_utils.process_allgather(np.frombuffer(local.tobytes(), np.uint8))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise ConnectionError(f"lost contact with another process ({error})") from error
     return np.frombuffer(gathered.tobytes(), local.dtype).reshape(-1, *local.shape)

@@ -46,17 +46,38 @@ def _safe_sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
 
 
 def reduce_together(
-    arrays: Sequence[Array], starts: Sequence[float], operations: Sequence[Callable[[Array, Array], Array]]
+    arrays: Sequence[Array],
+    starts: Sequence[float],
+    operations: Sequence[Callable[[Array, Array], Array]],
+    axis: int = -1,
 ) -> list[Array]:
-    """Reduces each array's last axis with its own operation, all in one pass over memory."""
+    """Reduces each array's `axis` with its own operation, all in one pass over memory."""
 
     def combine(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
         return [operation(a, b) for operation, a, b in zip(operations, left, right, strict=True)]
 
     initial = [np.asarray(start, array.dtype) for start, array in zip(starts, arrays, strict=True)]
-    return lax.reduce(list(arrays), initial, combine, (arrays[0].ndim - 1,))
+    return lax.reduce(list(arrays), initial, combine, (axis % arrays[0].ndim,))
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """A quotient that is NaN, never 0 or infinite, when nothing was counted."""
     return jnp.where(jnp.equal(denominator, 0), jnp.nan, jnp.true_divide(numerator, denominator))
+
+
+def float_bits(values: Array) -> Array:
+    """The bits of floats as signed integers. For values that are not negative, the order is the same."""
+    return lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
+
+
+def take(table: Array, rows: Array) -> Array:
+    """`table[rows]` for rows that are known to be in range, which spares the checks."""
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def read_at(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def write_at(array: Array, index: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)

@@ -66,7 +66,7 @@ def check_format_version(stored: Any, newest: int, source: object) -> None:
 
 def defined(value: Any) -> float | None:
     """A Python float, or None for NaN."""
-    return None if math.isnan(value) else float(value)
+    return None if value is None or math.isnan(value) else float(value)
 
 
 def _plain(value: Any) -> Any:

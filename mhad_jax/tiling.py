@@ -6,65 +6,19 @@ copy would cost more than the kernel.
 """
 
 import dataclasses
-import functools
 import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mhad_jax import distributed
+from mhad_jax.devices import Placement
 
 _ALIGNMENT = 64
 _TILES_IN_FLIGHT = 3
 _sizes_in_use: dict[Hashable, set[int]] = {}
-
-
-@dataclasses.dataclass(frozen=True)
-class Placement:
-    """The devices that a job runs on, and whether other processes take a share of it."""
-
-    devices: tuple[Any, ...]
-    across_processes: bool = False
-
-    @classmethod
-    def local(cls, *, float64: bool = False, across_processes: bool = False) -> "Placement":
-        devices = jax.local_devices()
-        if float64 and devices[0].platform == "tpu":
-            devices = jax.local_devices(backend="cpu")
-        return cls(tuple(devices), across_processes and jax.process_count() > 1)
-
-    @functools.cached_property
-    def split(self) -> NamedSharding:
-        return NamedSharding(Mesh(np.array(self.devices), ("batch",)), PartitionSpec("batch"))
-
-    @functools.cached_property
-    def replicated(self) -> NamedSharding:
-        return NamedSharding(self.split.mesh, PartitionSpec())
-
-    @property
-    def device_count(self) -> int:
-        return len(self.devices) * (jax.process_count() if self.across_processes else 1)
-
-    def send(self, tiles: list[np.ndarray]) -> list[Any]:
-        """Splits tiles between the devices. A call on the only device takes them itself, five times sooner."""
-        return tiles if self.devices == tuple(jax.local_devices()[:1]) else jax.device_put(tiles, self.split)
-
-    def share(self, count: int) -> slice:
-        return distributed.share(count) if self.across_processes else slice(0, count)
-
-    def concatenate(self, rows: np.ndarray) -> np.ndarray:
-        return distributed.concatenate(rows) if self.across_processes else rows
-
-
-def on_host() -> AbstractContextManager[Any]:
-    """Runs short, sequential kernels on the CPU, where a step costs nanoseconds and not a launch."""
-    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
-    return jax.default_device("cpu") if not platforms or "cpu" in platforms else nullcontext()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,15 +37,17 @@ class Rows:
     def tile_dtype(self) -> np.dtype:
         return (self.dtype or self.array.dtype).newbyteorder("=")
 
-    def is_shared_from(self, start: int) -> bool:
-        as_stored = self.index is None and self.scale == 1 and self.tile_dtype == self.array.dtype
-        if not (as_stored and self.array.flags.c_contiguous):
-            return False
-        return (self.array.ctypes.data + start * self.array.strides[0]) % _ALIGNMENT == 0
+    @property
+    def is_as_stored(self) -> bool:
+        unchanged = self.index is None and self.scale == 1 and self.tile_dtype == self.array.dtype
+        return unchanged and self.array.flags.c_contiguous
 
-    def tile(self, start: int, count: int, size: int) -> np.ndarray:
-        """`count` rows from `start`, padded with zeros to `size` rows."""
-        if count == size and self.is_shared_from(start):
+    def is_shared_from(self, start: int) -> bool:
+        return self.is_as_stored and (self.array.ctypes.data + start * self.array.strides[0]) % _ALIGNMENT == 0
+
+    def tile(self, start: int, count: int, size: int, aligned: bool = True) -> np.ndarray:
+        """`count` rows from `start`, padded with zeros to `size` rows. A tile for a bus need not be `aligned`."""
+        if count == size and (self.is_shared_from(start) if aligned else self.is_as_stored):
             return self.array[start : start + size]
         tile = aligned_empty((size, *self.array.shape[1:]), self.tile_dtype)
         if self.index is None:
@@ -139,21 +95,25 @@ def padded_size(purpose: Hashable, count: int, *, smallest: int = 256, largest: 
 
 
 def run_tiles(
-    kernel: Callable[..., Any], sources: Sequence[Rows], sizes: Sequence[int], placement: Placement
+    kernel: Callable[..., Any], sources: Sequence[Rows], sizes: Sequence[int], placement: Placement, fetch: bool = True
 ) -> Iterator[tuple[int, Any]]:
     """Yields, in order, the number of real rows in each tile of this process's share and its output.
 
     `sizes` are the tile lengths that may be used, largest first.
-    Later tiles are read and sent while earlier ones compute.
+    Later tiles are read and sent while earlier ones compute. Without `fetch`, outputs stay on the devices.
     """
+
+    def finished(count: int, output: Any) -> tuple[int, Any]:
+        return count, jax.tree.map(np.asarray, output) if fetch else jax.block_until_ready(output)
+
     pending: deque[tuple[int, Any]] = deque()
-    for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes):
-        tiles = [source.tile(start, count, size) for source in sources]
+    for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes, not placement.is_accelerated):
+        tiles = [source.tile(start, count, size, aligned=not placement.is_accelerated) for source in sources]
         pending.append((count, kernel(*placement.send(tiles))))
         if len(pending) == _TILES_IN_FLIGHT:
-            yield _fetch(*pending.popleft())
+            yield finished(*pending.popleft())
     while pending:
-        yield _fetch(*pending.popleft())
+        yield finished(*pending.popleft())
 
 
 def map_rows(
@@ -173,21 +133,19 @@ def map_rows(
     return jax.tree.map(lambda *parts: placement.concatenate(np.concatenate(parts)), *outputs)
 
 
-def _fetch(count: int, output: Any) -> tuple[int, Any]:
-    return count, jax.tree.map(np.asarray, output)
-
-
-def _plan(sources: Sequence[Rows], rows: slice, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+def _plan(
+    sources: Sequence[Rows], rows: slice, sizes: Sequence[int], shares_memory: bool
+) -> Iterator[tuple[int, int, int]]:
     """Start, real rows and size of each tile. There is always one, so that outputs have a shape."""
     start, smallest = rows.start, sizes[-1]
-    if rows.stop - start > 2 * smallest:
+    if shares_memory and rows.stop - start > 2 * smallest:
         # NumPy aligns to 16 bytes, so skipping a few rows usually reaches a 64-byte boundary.
         skips = range(min(16, smallest + 1))
         skip = max(skips, key=lambda skip: sum(source.is_shared_from(start + skip) for source in sources))
         if skip:
             yield start, skip, smallest
             start += skip
-    if not all(source.is_shared_from(start) for source in sources):
+    if shares_memory and not all(source.is_shared_from(start) for source in sources):
         sizes = sizes[-2:]  # Copies are quickest, and memory smallest, when tiles stay in cache.
     for rung, size in enumerate(sizes):
         # Leaving enough for every smaller size means that all of them are compiled by the first call.

@@ -20,7 +20,9 @@ def scores():
     truth, found = sample.truth(), sample.predictions()
     predictions, targets = np.random.default_rng(0).normal(size=(2, 1003, 15, 4, 3)).astype(np.float32)
     posed = pose.evaluate(truth, found, distributed=True)
-    moved = motion.evaluate(predictions, targets, observed=targets, labels={"n": np.arange(1003) % 3}, distributed=True)
+    moved = motion.evaluate(
+        predictions, targets, observed=targets[::-1], labels={"n": np.arange(1003) % 3}, distributed=True
+    )
 
     # Like a distributed sampler, this repeats a few images to fill the last batch.
     own = slice(jax.process_index(), None, jax.process_count())

@@ -30,7 +30,7 @@ def run(options: Options) -> None:
     submissions = named_submissions(options.files, options.manifest)
     files = {name: submission.file for name, submission in submissions.items()}
     outputs.check(options, files.values())
-    runtime.start(options)
+    runtime.start(options, accelerators="if asked" if options.ground_truth else "yes")
     from mhad_jax.report import comparison_tables
 
     bootstrap = {"resamples": options.resamples, "seed": options.seed, "confidence": options.confidence}

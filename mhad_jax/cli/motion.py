@@ -54,7 +54,7 @@ def _model_predictions(options: Options, reference: motion_data.Reference) -> An
         reference.notes.append(f"This is training error: the model has learnt from subjects {seen}.")
     unit = reference.arguments["unit"]
     predictions = training.predict(checkpoint.model, reference.arguments["observed"], unit=unit, layout=options.layout)
-    return Sequences(predictions, "the model's predictions")
+    return Sequences.of(predictions, "the model's predictions")
 
 
 def _report(result: "MotionResult", predictions: Any, reference: motion_data.Reference) -> str:

@@ -73,8 +73,8 @@ def reference(options: Options) -> Reference:
         options.forbid(ARRAY_FLAGS, "with --data")
         windows, settings, notes = read_windows(options)
         labels = {name: windows.labels[name] for name in ("subject", "action")}
-        targets = Sequences(windows.targets, f"the {options.split} split's windows")
-        arguments |= {"observed": Sequences(windows.observed, "observed"), "labels": labels, "unit": "m"}
+        targets = Sequences.of(windows.targets, f"the {options.split} split's windows")
+        arguments |= {"observed": Sequences.of(windows.observed, "observed"), "labels": labels, "unit": "m"}
     elif options.given("targets"):
         options.forbid(PROTOCOL_FLAGS, "with --targets")
         targets, settings, notes = Sequences.of(options.targets, "targets", options.layout), {}, []
@@ -84,7 +84,7 @@ def reference(options: Options) -> Reference:
     else:
         raise InputError("give --data for UTD-MHAD, or --targets for arrays of your own")
     if joints := options.integers("joints"):
-        count = targets.array.shape[2]
+        count = targets.shape[2]
         if max(joints) >= count:
             raise InputError(f"--joints names joint {max(joints)}, but there are {count}, counting from 0")
         arguments["joint_mask"] = np.isin(np.arange(count), joints)

@@ -19,7 +19,7 @@ def define(options: Options) -> None:
 def run(options: Options) -> None:
     options.require("ground_truth", "predictions")
     outputs.check(options)
-    distributed = runtime.start(options)
+    distributed = runtime.start(options, accelerators="if asked")
     from mhad_jax import pose
     from mhad_jax.report import pose_tables
 

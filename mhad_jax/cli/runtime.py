@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from pathlib import Path
+from typing import Literal
 
 from mhad_jax.cli.options import Options
 from mhad_jax.errors import InputError
@@ -20,14 +21,19 @@ def define_cluster(options: Options) -> None:
     options.integer("peer_timeout", "Seconds of silence after which another process counts as dead.", 30, least=5)
 
 
-def start(options: Options) -> bool:
-    """Returns whether this is one of several processes."""
+def start(options: Options, accelerators: Literal["yes", "if asked", "no"] = "yes") -> bool:
+    """Returns whether this is one of several processes. `JAX_PLATFORMS` is how a user asks for accelerators."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take 75% of every GPU.
     import jax
 
     _use_cache()
     manual = any(map(options.given, _CLUSTER_FLAGS))
     if not (manual or (options.given("distributed") and options.distributed)):
+        if accelerators == "no" or (accelerators == "if asked" and not os.environ.get("JAX_PLATFORMS")):
+            jax.config.update("jax_platforms", "cpu")
         return False
+    from mhad_jax.cli.gpus import share_gpus
+
     settings = {}
     if manual:
         options.require(*_CLUSTER_FLAGS)
@@ -46,6 +52,7 @@ def start(options: Options) -> bool:
             shutdown_timeout_seconds=timeout,
             initialization_timeout=4 * timeout,
         )
+        share_gpus(4 * timeout)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"cannot join the other processes: {error}") from error
     return True

@@ -22,7 +22,7 @@ def run(options: Options) -> None:
     if options.given("images") == options.given("windows"):
         raise InputError("give either --images, for poses, or --windows, for motion")
     outputs.check(options)
-    runtime.start(options)
+    runtime.start(options, accelerators="no")
     from mhad_jax import motion, pose
     from mhad_jax.results import Validation
 

@@ -8,10 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mhad_jax import limits
+from mhad_jax.devices import accelerators, on_accelerator, own_settings
 from mhad_jax.errors import InputError, blame, first_few
 from mhad_jax.files import PathLike
 from mhad_jax.tiling import aligned
@@ -21,17 +23,34 @@ _NPY_ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError, Overflo
 _NPY_PROBLEM = "not a whole NumPy file of numbers; pickles and object arrays are never loaded"
 
 
-def to_numpy(values: Any, name: object) -> np.ndarray:
-    """A NumPy view of real numbers held by NumPy, JAX, PyTorch or nested lists."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if str(values.dtype) == "torch.bfloat16" else values
+def to_host(values: Any) -> Any:
+    """A PyTorch tensor as one that NumPy can read. Anything else is returned as it is."""
+    if not hasattr(values, "detach"):
+        return values
+    values = values.detach().cpu()
+    return values.float() if str(values.dtype) == "torch.bfloat16" else values
+
+
+def to_numpy(values: Any, name: object, *, flags: bool = False) -> np.ndarray:
+    """A NumPy view of real numbers, or with `flags` also booleans, held by NumPy, JAX, PyTorch or nested lists."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InputError(f"{name}: has masked entries, which would be scored as numbers; fill or remove them")
     with blame(name, ValueError, TypeError, problem="not a rectangular array of numbers"):
-        array = np.asarray(values)
+        array = np.asarray(to_host(values))
     if array.dtype == np.dtype("V2"):  # How NumPy stores bfloat16, which it does not know.
         array = array.view(jnp.bfloat16)
+    return array if flags and array.dtype == bool else _real(array, name)
+
+
+def to_array(values: Any, name: object) -> Any:
+    """Real numbers where they are: a JAX array if they are on an accelerator that JAX has, or else a NumPy one."""
+    if getattr(values, "is_cuda", False) and accelerators():
+        with own_settings(float64=True):  # In 32-bit mode JAX would round float64 as it takes it.
+            values = jax.dlpack.from_dlpack(values.detach().contiguous())
+    return _real(values, name) if on_accelerator(values) else to_numpy(values, name)
+
+
+def _real(array: Any, name: object) -> Any:
     if not (array.dtype.kind in "iuf" or array.dtype == jnp.bfloat16):
         raise InputError(f"{name}: holds {array.dtype}, not real numbers")
     return array

@@ -8,7 +8,8 @@ from mhad_jax.data.windows import WINDOW_FRAMES, Recording
 from mhad_jax.errors import InputError
 from mhad_jax.files import PathLike
 from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.units import check_metres, prediction_scale
+from mhad_jax.motion.slips import check_metres, state_unit
+from mhad_jax.motion.units import prediction_scale
 
 
 def read_recordings(path: PathLike, *, unit: str | None = None, layout: str | None = None) -> list[Recording]:
@@ -22,5 +23,5 @@ def read_recordings(path: PathLike, *, unit: str | None = None, layout: str | No
         )
     given.check_finite()
     if unit is None:
-        check_metres(given, "unit")
+        check_metres(given.array[0], given.name, state_unit("unit"))
     return [Recording(frames.astype(np.float64) * prediction_scale("m", unit)) for frames in given.array]

@@ -79,7 +79,7 @@ class DctMlp(MotionModel):
 
     def _features(self, observed: Frames) -> Array:
         last, basis = observed[:, -1:], _dct(OBSERVED_FRAMES, self.config.input_coefficients)
-        history = jnp.einsum("ct,ntf->ncf", basis, self.scaling.offsets(observed, last))
+        history = jnp.einsum("ct,ntf->ncf", basis, self.scaling.offsets(observed, last), precision="highest")
         scaled = history, self.scaling.poses(last), self.scaling.steps(observed[:, -2:])[:, 1:]
         bones = last - last[:, :, np.array(PARENTS)]
         directions = bones * jax.lax.rsqrt(jnp.square(bones).sum(-1, keepdims=True) + _SHORTEST_BONE_METRES**2)
@@ -87,7 +87,8 @@ class DctMlp(MotionModel):
 
     def _frames(self, coefficients: Array, observed: Frames) -> Frames:
         basis = _dct(TARGET_FRAMES, self.config.output_coefficients)
-        offsets = jnp.einsum("ct,ncf->ntf", basis, coefficients.reshape(len(observed), len(basis), FEATURES))
+        coefficients = coefficients.reshape(len(observed), len(basis), FEATURES)
+        offsets = jnp.einsum("ct,ncf->ntf", basis, coefficients, precision="highest")
         return self.scaling.frames(offsets, observed[:, -1:])
 
 

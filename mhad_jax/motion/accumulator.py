@@ -9,8 +9,10 @@ from jaxtyping import Array, ArrayLike, Real, Shaped
 
 from mhad_jax.accumulation import Accumulator, Total, padding_mask, static_field
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 from mhad_jax.motion.baselines import zero_velocity
 from mhad_jax.motion.metrics import check_metrics, summed_error
+from mhad_jax.motion.shapes import joint_weights
 from mhad_jax.numerics import ratio
 
 
@@ -22,14 +24,17 @@ class MotionAccumulator(Accumulator):
     errors: dict[str, Total]
     joints: Total
     windows: Total
+    unobserved: Total
     metrics: tuple[str, ...] = static_field()
 
     @classmethod
     def empty(cls, frames: int = 15, metrics: Iterable[str] = ("mse", "mpjpe")) -> "MotionAccumulator":
         chosen = check_metrics(metrics)
         errors = {name: Total.zeros((frames,)) for name in (*chosen, "zero_velocity_mse")}
-        return cls(errors, Total.zeros((frames,)), Total.zeros(), chosen)
+        return cls(errors, Total.zeros((frames,)), Total.zeros(), Total.zeros(), chosen)
 
+    @jax.jit
+    @on_any_mesh()
     def update(
         self,
         predictions: Real[ArrayLike, "N T K D"],
@@ -53,21 +58,30 @@ class MotionAccumulator(Accumulator):
 
         sums = {metric: frame_sums(metric, predictions) for metric in self.metrics}
         if observed is None:
-            sums["zero_velocity_mse"] = over_real(jnp.full(shape[:2], jnp.nan))
+            sums["zero_velocity_mse"] = jnp.zeros(frames)
         else:
             sums["zero_velocity_mse"] = frame_sums("mse", zero_velocity(observed, frames))
-        kept = jnp.broadcast_to(jnp.asarray(True if joint_mask is None else joint_mask, bool), shape[:3])
+        kept = joint_weights(True if joint_mask is None else joint_mask, shape[:3])
         return dataclasses.replace(
             self,
             errors={name: total.add(sums[name]) for name, total in self.errors.items()},
             joints=self.joints.add(over_real(kept.sum(-1))),
             windows=self.windows.add(real.sum()),
+            unobserved=self.unobserved.add(real.sum() * (observed is None)),
         )
 
     def compute(self) -> dict[str, Array]:
         """Each metric, its value at each frame as `<metric>_at_frame`, and `windows`. NaN if empty."""
+        with jax.debug_nans(False):
+            return self._means()
+
+    @jax.jit
+    @on_any_mesh()
+    def _means(self) -> dict[str, Array]:
         values = {"windows": self.windows.value}
         for name, total in self.errors.items():
-            values[name] = ratio(total.value.sum(-1), self.joints.value.sum(-1))
-            values[f"{name}_at_frame"] = ratio(total.value, self.joints.value)
+            is_unknown = (self.unobserved.value > 0) & (name == "zero_velocity_mse")
+            sums = jnp.where(is_unknown[..., None], jnp.nan, total.value)
+            values[name] = ratio(sums.sum(-1), self.joints.value.sum(-1))
+            values[f"{name}_at_frame"] = ratio(sums, self.joints.value)
         return values

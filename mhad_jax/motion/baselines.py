@@ -1,18 +1,28 @@
 """Predictions that need no model. `frames` defaults to the number observed."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 from mhad_jax.numerics import as_floats
 
+ZERO_VELOCITY = "zero_velocity_"
 
+
+@functools.partial(jax.jit, static_argnames="frames")
+@on_any_mesh(item_axes=3)
 def zero_velocity(observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None) -> Float[Array, "*batch T K D"]:
     """Repeats the last observed frame."""
     past, shape = _past_and_future_shape(observed, frames, needed=1)
     return jnp.broadcast_to(past[..., -1:, :, :], shape)
 
 
+@functools.partial(jax.jit, static_argnames="frames")
+@on_any_mesh(item_axes=3)
 def constant_velocity(
     observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None
 ) -> Float[Array, "*batch T K D"]:

@@ -42,7 +42,7 @@ def compare(
     targets = Sequences.of(targets, "targets", options.get("layout"))
     if observed is not None:
         observed = Sequences.of(observed, "observed", options.get("layout"), like=targets)
-    unit = _independent_units(labels or {}, len(targets.array))
+    unit = _independent_units(labels or {}, targets.shape[0])
 
     def score(predictions: Any) -> MotionResult:
         return evaluate(predictions, targets, observed=observed, labels=labels, **options)

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from mhad_jax.data.arrays import to_host
 from mhad_jax.distributed import check_same_input
 from mhad_jax.errors import InputError
-from mhad_jax.motion import units
+from mhad_jax.motion import slips, units
+from mhad_jax.motion.baselines import ZERO_VELOCITY
 from mhad_jax.motion.inputs import Sequences
 from mhad_jax.motion.metrics import check_metrics
+from mhad_jax.motion.one_pass import Wanted
 from mhad_jax.motion.result import MotionResult, at_horizons
-from mhad_jax.motion.totals import ZERO_VELOCITY, ErrorTotals, total_errors
+from mhad_jax.motion.shapes import check_coordinates
+from mhad_jax.motion.totals import ErrorTotals, total_errors
 
 _WINDOW_HINT = "; the test split has 16,630 windows, or 16,200 with `skip_last_window` (--skip_last_window)"
 
@@ -33,7 +37,7 @@ def evaluate(
     distributed: bool = False,
     progress: bool = False,
 ) -> MotionResult:
-    """Scores predicted motion on all local devices, in chunks, beside zero velocity.
+    """Scores predicted motion beside zero velocity: where it is, or from the host in tiles on all local devices.
 
     Args:
         predictions: (N, T, K, D) as a NumPy, JAX or PyTorch array, or the path of a .npy, .npz or
@@ -58,26 +62,19 @@ def evaluate(
     chosen = check_metrics(metrics)
     scale = units.prediction_scale(unit, prediction_unit)
     inputs = read_inputs(predictions, targets, observed, layout)
-    count, frames, joints, coordinates = inputs["targets"].array.shape
+    count, frames, joints, coordinates = inputs["targets"].shape
     mask = None if joint_mask is None else _checked_joint_mask(joint_mask, joints)
     groups = {name: checked_label(name, values, count) for name, values in (labels or {}).items()}
     if predictions is None:
         prediction_unit = None
-    elif prediction_unit is None:
-        units.check_same_unit(inputs["predictions"], inputs["targets"], unit)
+    if chosen != ("mse",):
+        check_coordinates(inputs["targets"].shape)
     if distributed:
         check_same_input(count, frames, joints, coordinates, len(inputs), len(groups))
 
-    totals = _finite_totals(
-        inputs,
-        chosen,
-        mask,
-        scale=scale,
-        by_joint=by_joint or mask is not None,
-        per_sequence=per_sequence or bool(groups),
-        across_processes=distributed,
-        progress=progress,
-    )
+    wanted = Wanted(chosen, scale, by_joint or mask is not None, per_sequence or bool(groups))
+    check = functools.partial(slips.check_samples, inputs, joint_mask=mask, unit=unit, check_unit=not prediction_unit)
+    totals = _finite_totals(inputs, wanted, mask, check=check, across_processes=distributed, progress=progress)
     notes = []
     if predictions is None:
         notes.append("No predictions were given, so the scores are those of zero velocity.")
@@ -91,6 +88,7 @@ def evaluate(
         "frames": frames,
         "joints": joints,
         "coordinates": coordinates,
+        "layouts": {role: each.axes.layout for role, each in inputs.items()},
         "joint_mask": None if mask is None else mask.tolist(),
         "unit": unit,
         "prediction_unit": prediction_unit or unit,
@@ -108,37 +106,36 @@ def read_inputs(predictions: Any, targets: Any, observed: Any, layout: str | Non
         if source is None:
             continue
         inputs[role] = given = Sequences.of(source, role, layout, like=true)
-        shape = list(true.array.shape)
+        shape = list(true.shape)
         if role == "observed":
-            shape[1] = given.array.shape[1]
-        if given.array.shape != tuple(shape):
-            problem = f"{given.name}: has shape {given.array.shape}, but {true.name} need {tuple(shape)}"
-            raise InputError(problem + (_WINDOW_HINT if {len(given.array), shape[0]} == {16200, 16630} else ""))
+            shape[1] = given.shape[1]
+        if given.shape != tuple(shape):
+            problem = f"{given.name}: has shape {given.shape}, but {true.name} need {tuple(shape)}"
+            raise InputError(problem + (_WINDOW_HINT if {given.shape[0], shape[0]} == {16200, 16630} else ""))
     return inputs
 
 
 def checked_label(name: str, values: Any, count: int) -> np.ndarray:
-    array = np.asarray(values)
+    array = np.asarray(to_host(values))
     if array.shape != (count,):
         raise InputError(f"label {name!r} has shape {array.shape}, but there are {count} sequences")
     return array.astype(str) if array.dtype.kind in "OS" else array
 
 
 def _checked_joint_mask(joint_mask: Any, joints: int) -> np.ndarray:
-    mask = np.asarray(joint_mask)
+    mask = np.asarray(to_host(joint_mask))
     if mask.shape != (joints,) or not np.isin(mask, (0, 1)).all() or not mask.any():
         raise InputError(f"joint_mask needs {joints} true or false values, at least one of them true")
     return mask.astype(bool)
 
 
 def _finite_totals(
-    inputs: dict[str, Sequences], metrics: tuple[str, ...], mask: np.ndarray | None, **options: Any
+    inputs: dict[str, Sequences], wanted: Wanted, mask: np.ndarray | None, **options: Any
 ) -> ErrorTotals:
     """A NaN or infinity spreads to the totals, so clean input needs no pass of its own to check it."""
     joints = slice(None) if mask is None else mask
     frames = {role: slice(-1, None) if role == "observed" else slice(None) for role in inputs}
-    arrays = {role: each.array[:, -1:] if role == "observed" else each.array for role, each in inputs.items()}
-    run = functools.partial(total_errors, arrays, metrics, joint_mask=mask, **options)
+    run = functools.partial(total_errors, inputs, wanted, mask, **options)
 
     def is_finite(totals: ErrorTotals) -> bool:
         parts = [*(table[:, joints] for table in totals.table.values()), *totals.per_sequence.values()]

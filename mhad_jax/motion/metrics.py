@@ -4,8 +4,9 @@ A sequence is (T frames, K joints, D coordinates), and any leading axes are batc
 are in the arrays' own unit, on raw coordinates. `per` chooses what is kept: "sequence" gives
 (...), "frame" (..., T) and "joint" (..., K).
 
-`joint_mask` is true for joints that count and broadcasts against (..., T, K). Masked joints
-may hold anything, NaN included. A mean over no joints is NaN.
+`joint_mask` is true for joints that count and broadcasts against (..., T, K). Floats are weights:
+a joint of weight 2 counts as two would. Masked joints may hold anything, NaN included. A mean over no
+joints, or with a negative weight, is NaN.
 """
 
 import functools
@@ -18,7 +19,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 from mhad_jax.motion.procrustes import squares_after_alignment
+from mhad_jax.motion.shapes import check_coordinates, check_shapes, joint_weights, weighted
 from mhad_jax.numerics import as_floats, fence, safe_sqrt
 
 Per = Literal["sequence", "frame", "joint"]
@@ -26,7 +29,7 @@ Sequences = Real[ArrayLike, "*batch T K D"]
 JointMask = Shaped[ArrayLike, "..."] | None
 
 METRICS = ("mse", "mpjpe", "pa_mpjpe")
-_FEW_COORDINATES = 4
+_FEW_COORDINATES = 3
 _AVERAGED_AXES = {"sequence": (-2, -1), "frame": (-1,), "joint": (-2,)}
 
 
@@ -52,6 +55,7 @@ def pa_mpjpe(
 
 
 @functools.partial(jax.jit, static_argnames=("metric", "per"))
+@on_any_mesh(item_axes=3)
 def mean_error(metric: str, predictions: Array, targets: Array, joint_mask: Array | None, per: str) -> Array:
     """The kernel called `metric`."""
     if per not in _AVERAGED_AXES:
@@ -60,22 +64,20 @@ def mean_error(metric: str, predictions: Array, targets: Array, joint_mask: Arra
     sums = summed_error(metric, predictions, targets, joint_mask, axes)
     if joint_mask is None:
         return sums / math.prod(jnp.shape(targets)[axis - 1] for axis in axes)
-    counts = jnp.broadcast_to(joint_mask != 0, targets.shape[:-1]).sum(axes).astype(sums.dtype)
-    # Dividing by at least 1 keeps NaN out of the gradient of a caller who masks empty means away.
-    return jnp.where(counts == 0, jnp.nan, sums / jnp.maximum(counts, 1))
+    counts = joint_weights(joint_mask, targets.shape[:-1]).sum(axes).astype(sums.dtype)
+    # Never dividing by 0 keeps NaN out of the gradient of a caller who masks empty means away.
+    return jnp.where(counts == 0, jnp.nan, sums / jnp.where(counts == 0, 1, counts))
 
 
 def summed_error(
     metric: str, predictions: ArrayLike, targets: ArrayLike, mask: ArrayLike | None, axes: tuple[int, ...]
 ) -> Array:
     """Each joint's error, (..., T, K), summed over the negative `axes`. Masked joints add 0."""
-    predicted, true = as_floats(predictions, targets)
-    check_shapes(predicted.shape, true.shape)
-    kept = None if mask is None else _broadcast_mask(mask, true.shape[:-1])
     if metric != "mse":
-        squared_distances = squares_after_alignment if metric == "pa_mpjpe" else _squared_distances
-        return fence(fence(safe_sqrt(squared_distances(predicted, true, kept))).sum(axes))
-    squares = _squares(predicted, true, None if kept is None else kept[..., None])
+        return fence(fence(joint_errors(metric, predictions, targets, mask)).sum(axes))
+    predicted, true, weights = _checked(predictions, targets, mask)
+    weights = None if weights is None else weights[..., None]
+    squares = weighted(_squares(predicted, true, weights), weights)
     outer_axes = tuple(axis - 1 for axis in axes)
     if -1 in axes:
         return fence(squares.sum((*outer_axes, -1))) / true.shape[-1]
@@ -83,12 +85,20 @@ def summed_error(
     return fence(fence(squares.sum(outer_axes)).sum(-1)) / true.shape[-1]
 
 
-def check_shapes(predictions: tuple[int, ...], targets: tuple[int, ...]) -> None:
-    if predictions != targets or len(targets) < 3:
-        raise InputError(
-            "predictions and targets need one shape, (..., frames, joints, coordinates); "
-            f"got {predictions} and {targets}"
-        )
+def joint_errors(metric: str, predictions: ArrayLike, targets: ArrayLike, mask: ArrayLike | None) -> Array:
+    """(..., T, K); 0 for masked joints."""
+    predicted, true, weights = _checked(predictions, targets, mask)
+    if metric == "mse":
+        return weighted(_squared_distances(predicted, true, weights), weights) / true.shape[-1]
+    check_coordinates(true.shape)
+    squared_distances = squares_after_alignment if metric == "pa_mpjpe" else _squared_distances
+    return weighted(safe_sqrt(squared_distances(predicted, true, weights)), weights)
+
+
+def _checked(predictions: ArrayLike, targets: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array, Array | None]:
+    predicted, true = as_floats(predictions, targets)
+    check_shapes(predicted.shape, true.shape)
+    return predicted, true, None if mask is None else joint_weights(mask, true.shape[:-1])
 
 
 def check_metrics(metrics: Iterable[str]) -> tuple[str, ...]:
@@ -99,7 +109,7 @@ def check_metrics(metrics: Iterable[str]) -> tuple[str, ...]:
 
 
 def _squares(predicted: Array, true: Array, kept: Array | None) -> Array:
-    return jnp.square(predicted - true if kept is None else jnp.where(kept, predicted - true, 0))
+    return jnp.square(predicted - true if kept is None else jnp.where(kept.astype(bool), predicted - true, 0))
 
 
 def _squared_distances(predicted: Array, true: Array, kept: Array | None) -> Array:
@@ -107,10 +117,3 @@ def _squared_distances(predicted: Array, true: Array, kept: Array | None) -> Arr
     if not 0 < true.shape[-1] <= _FEW_COORDINATES:
         return _squares(predicted, true, None if kept is None else kept[..., None]).sum(-1)
     return functools.reduce(jnp.add, (_squares(predicted[..., i], true[..., i], kept) for i in range(true.shape[-1])))
-
-
-def _broadcast_mask(mask: ArrayLike, shape: tuple[int, ...]) -> Array:
-    try:
-        return jnp.broadcast_to(jnp.asarray(mask, bool), shape)
-    except ValueError:
-        raise InputError(f"joint_mask has shape {jnp.shape(mask)}, which does not fit {shape}") from None

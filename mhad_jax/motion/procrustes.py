@@ -6,17 +6,22 @@ axes first and the batch behind, so that every step is elementwise over the batc
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
+from mhad_jax.meshes import on_any_mesh
+from mhad_jax.motion.shapes import check_coordinates, check_shapes, joint_weights, weighted
 from mhad_jax.numerics import as_floats, fence, reduce_together
 
 Matrices = Float[Array, "D D *batch"]
 
 
+@jax.jit
+@on_any_mesh(item_axes=2)
 def align(
     poses: Real[ArrayLike, "*batch K D"],
     targets: Real[ArrayLike, "*batch K D"],
@@ -27,6 +32,8 @@ def align(
     Masked joints come back at the target's centre.
     """
     moving, fixed = as_floats(poses, targets)
+    check_shapes(moving.shape, fixed.shape, axes=2)
+    check_coordinates(fixed.shape)
     moved, _, centre = _fit(moving, fixed, joint_mask)
     return jnp.stack([x + shift for x, shift in zip(moved, centre, strict=True)], -1).reshape(fixed.shape)
 
@@ -44,16 +51,19 @@ def _fit(moving: Array, fixed: Array, joint_mask: ArrayLike | None) -> tuple[lis
     Each is a list of coordinates over one flat batch axis, which is the form that XLA vectorises.
     """
     joints, size = fixed.shape[-2:]
-    kept = jnp.asarray(True if joint_mask is None else joint_mask, bool)
-    kept = jnp.broadcast_to(kept, fixed.shape[:-1]).reshape(-1, joints)
-    count = joints if joint_mask is None else jnp.maximum(kept.sum(-1), 1).astype(fixed.dtype)
+    weights = joint_weights(True if joint_mask is None else joint_mask, fixed.shape[:-1]).reshape(-1, joints)
+    kept, total = weights.astype(bool), weights.sum(-1).astype(fixed.dtype)
+    count = joints if joint_mask is None else jnp.where(total == 0, 1, total)
     flat = [points.reshape(-1, joints, size) for points in (moving, fixed)]
 
+    def sums(terms: list[Array]) -> list[Array]:
+        return _sums([weighted(term, weights) for term in terms])
+
     columns = [jnp.where(kept, points[..., axis], 0) for points in flat for axis in range(size)]
-    centres = [(total / count)[:, None] for total in _sums(columns)]
+    centres = [(total / count)[:, None] for total in sums(columns)]
     centred = [jnp.where(kept, column - centre, 0) for column, centre in zip(columns, centres, strict=True)]
     source, goal = centred[:size], centred[size:]
-    spread, *products = _sums([_dot(source, source), *(y * x for y in goal for x in source)])
+    spread, *products = sums([_dot(source, source), *(y * x for y in goal for x in source)])
 
     rotation = best_rotation(jnp.stack(products).reshape(size, size, -1))
     scale = jnp.maximum(_dot(rotation.reshape(size * size, -1), products), 0) / jnp.where(spread == 0, 1, spread)
@@ -79,12 +89,7 @@ def best_rotation(covariance: Matrices) -> Matrices:
     if len(covariance) == 2:
         angle = jnp.arctan2(scaled[1, 0] - scaled[0, 1], scaled[0, 0] + scaled[1, 1])
         return jnp.array([[jnp.cos(angle), -jnp.sin(angle)], [jnp.sin(angle), jnp.cos(angle)]])
-    if len(covariance) == 3:
-        return _rotation_in_space(scaled)
-    left, _, right = jnp.linalg.svd(jnp.moveaxis(scaled, (0, 1), (-2, -1)))
-    handedness = jnp.sign(jnp.linalg.det(left) * jnp.linalg.det(right))
-    rotation = jnp.matmul(left.at[..., -1].multiply(handedness[..., None]), right, precision="highest")
-    return jnp.moveaxis(rotation, (-2, -1), (0, 1))
+    return _rotation_in_space(scaled) if len(covariance) == 3 else jnp.ones_like(scaled)
 
 
 @best_rotation.defjvp
@@ -110,7 +115,11 @@ def _rotation_in_space(matrix: Array) -> Array:
     identity = jnp.eye(3, dtype=matrix.dtype).reshape(3, 3, *[1] * (matrix.ndim - 2))
     stacked = jnp.concatenate([matrix, jnp.broadcast_to(identity, matrix.shape)])
     sweeps = 5 if matrix.dtype == jnp.float32 else 7
-    first, second, third = lax.fori_loop(0, 3 * sweeps, _orthogonalise, tuple(stacked[:, i] for i in range(3)))
+    first, second, third = lax.platform_dependent(
+        stacked,
+        cpu=functools.partial(_turn_in_a_loop, 3 * sweeps),
+        default=functools.partial(_turn_unrolled, 3 * sweeps),
+    )
     first, second = _longer_first(first, second)
     first, third = _longer_first(first, third)
     second, _ = _longer_first(second, third)
@@ -124,16 +133,33 @@ def _rotation_in_space(matrix: Array) -> Array:
     return functools.reduce(jnp.add, [image[:, None] * source[None] for image, source in axes])
 
 
-def _orthogonalise(_: Array, columns: tuple[Array, ...]) -> tuple[Array, ...]:
-    """Turns the first two columns until they are orthogonal, and brings up the next pair."""
-    a, b, waiting = columns
+def _turn_in_a_loop(turns: int, stacked: Array) -> tuple[Array, ...]:
+    def step(_: Array, columns: tuple[Array, ...]) -> tuple[Array, ...]:
+        a, b, waiting = columns
+        cosine, sine = (each[None] for each in _orthogonalising_turn(a, b))
+        return sine * a + cosine * b, waiting, cosine * a - sine * b
+
+    return lax.fori_loop(0, turns, step, tuple(stacked[:, i] for i in range(3)))
+
+
+def _turn_unrolled(turns: int, stacked: Array) -> tuple[Array, ...]:
+    """With every entry an array of its own, an accelerator keeps them in registers from turn to turn."""
+    a, b, waiting = (list(stacked[:, i]) for i in range(3))
+    for _ in range(turns):
+        cosine, sine = _orthogonalising_turn(a, b)
+        pairs = list(zip(a, b, strict=True))
+        a, b, waiting = [sine * x + cosine * y for x, y in pairs], waiting, [cosine * x - sine * y for x, y in pairs]
+    return tuple(jnp.stack(column) for column in (a, b, waiting))
+
+
+def _orthogonalising_turn(a: Any, b: Any) -> tuple[Array, Array]:
+    """The cosine and sine that make two columns orthogonal."""
     overlap = 2 * _dot(a[:3], b[:3])
     gap = _dot(b[:3], b[:3]) - _dot(a[:3], a[:3])
     reach = jnp.abs(gap) + jnp.sqrt(gap * gap + overlap * overlap)
     tangent = jnp.where(gap < 0, -overlap, overlap) / jnp.where(reach == 0, 1, reach)
-    cosine = 1 / jnp.sqrt(1 + tangent * tangent)[None]
-    sine = cosine * tangent[None]
-    return sine * a + cosine * b, waiting, cosine * a - sine * b
+    cosine = 1 / jnp.sqrt(1 + tangent * tangent)
+    return cosine, cosine * tangent
 
 
 def _longer_first(a: Array, b: Array) -> tuple[Array, Array]:

@@ -6,7 +6,8 @@ from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import TARGET_FRAMES
 from mhad_jax.errors import InputError
 from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.units import check_metres, prediction_scale
+from mhad_jax.motion.slips import check_metres, state_unit
+from mhad_jax.motion.units import prediction_scale
 
 
 def validate(
@@ -21,10 +22,12 @@ def validate(
     wanted = {"sequences": windows, "frames": TARGET_FRAMES, "joints": len(JOINTS), "coordinates": 3}
     problems = [
         f"{given.name}: has {size} {axis}, not {wanted[axis]}"
-        for axis, size in zip(wanted, given.array.shape, strict=True)
+        for axis, size in zip(wanted, given.shape, strict=True)
         if size != wanted[axis]
     ]
-    checks = [given.check_finite] + ([] if prediction_unit else [lambda: check_metres(given, "prediction_unit")])
+    checks = [given.check_finite] + (
+        [] if prediction_unit else [lambda: check_metres(given.array[:, 0], given.name, state_unit("prediction_unit"))]
+    )
     for check in checks:
         try:
             check()  # type: ignore[operator]

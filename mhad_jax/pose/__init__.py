@@ -3,15 +3,20 @@
 from mhad_jax.pose.analysis.breakdown import Analysis, analyse
 from mhad_jax.pose.cocoeval import COCOeval
 from mhad_jax.pose.comparison import compare
-from mhad_jax.pose.device.accumulator import LiccAccumulator, PoseAccumulator
 from mhad_jax.pose.device.batches import TruthBatch, prediction_batch, truth_batches
+from mhad_jax.pose.device.detection_accumulator import DetectionAccumulator
+from mhad_jax.pose.device.licc_accumulator import LiccAccumulator
+from mhad_jax.pose.device.pose_accumulator import PoseAccumulator
+from mhad_jax.pose.device.scoring import score
 from mhad_jax.pose.evaluation import evaluate
+from mhad_jax.pose.evaluator import Evaluator
 from mhad_jax.pose.formats.coco_json import read_ground_truth, read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.kernels.licc import licc
 from mhad_jax.pose.kernels.matching import greedy_match
 from mhad_jax.pose.kernels.oks import oks, oks_matrix
 from mhad_jax.pose.kernels.precision import precision_recall
+from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema, load_schema
@@ -20,7 +25,10 @@ from mhad_jax.pose.validation import validate
 __all__ = [
     "Analysis",
     "COCOeval",
+    "DetectionAccumulator",
+    "Evaluator",
     "GroundTruth",
+    "Labels",
     "LiccAccumulator",
     "PoseAccumulator",
     "PoseResult",
@@ -39,6 +47,7 @@ __all__ = [
     "prediction_batch",
     "read_ground_truth",
     "read_predictions",
+    "score",
     "truth_batches",
     "validate",
 ]

@@ -6,17 +6,20 @@ import datetime
 import time
 from typing import Any
 
-import jax
 import msgspec
 import numpy as np
 
+from mhad_jax.devices import on_host
 from mhad_jax.errors import InputError, blame
-from mhad_jax.pose.evaluation import evaluate
 from mhad_jax.pose.formats.coco_json import TruthFile, ground_truth_of
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import curves
+from mhad_jax.pose.host.evaluation import evaluate_on_host
+from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.kernels.precision import SUMMARIES
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, RECALL_LEVELS, THRESHOLDS
+from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, RECALL_LEVELS, THRESHOLDS, Protocol
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema, load_schema
 
@@ -63,13 +66,10 @@ class COCOeval:
             raise InputError("COCOeval needs both cocoGt and cocoDt")
         print("Running per image evaluation...\nEvaluate annotation type *keypoints*")
         params.imgIds, params.catIds = np.unique(params.imgIds).tolist(), np.unique(params.catIds).tolist()
-        self.result = evaluate(
-            _truth(self._chosen(self.cocoGt), params),
-            _predictions(self._chosen(self.cocoDt)),
-            max_results=params.maxDets[0],
-            thresholds=params.iouThrs,
-            area_ranges=params.areaRng,
-        )
+        truth, detections = _truth(self._chosen(self.cocoGt), params), _predictions(self._chosen(self.cocoDt))
+        protocol = Protocol.of(params.maxDets[0], params.iouThrs, params.areaRng)
+        self.result, matches = evaluate_on_host(Inputs.of(truth, detections, protocol))
+        self._scores = _scores(matches)
         self._evaluated_with, self.eval = copy.deepcopy(params), {}
         print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
 
@@ -81,7 +81,7 @@ class COCOeval:
         if (p is not None and p is not self.params) or not all(map(np.array_equal, params, used)):
             raise InputError("accumulate() cannot use other params than evaluate() did; call evaluate() again")
         print("Accumulating evaluation results...")
-        arrays = {"precision": self.result.precision, "recall": self.result.recall, "scores": _scores(self.result)}
+        arrays = {"precision": self.result.precision, "recall": self.result.recall, "scores": self._scores}
         self.eval = {
             "params": self.params,
             "counts": [*self.result.precision.shape, 1],
@@ -94,8 +94,8 @@ class COCOeval:
         if not self.eval or self.result is None:
             raise InputError("call evaluate() and accumulate() before summarize()")
         scores, params = self.result.metrics, self._evaluated_with
-        self.stats = np.array([-1.0 if scores[name] is None else scores[name] for name in curves.SUMMARIES])
-        for name, value in zip(curves.SUMMARIES, self.stats, strict=True):
+        self.stats = np.array([-1.0 if scores[name] is None else scores[name] for name in SUMMARIES])
+        for name, value in zip(SUMMARIES, self.stats, strict=True):
             title = "Average Precision  (AP)" if name.startswith("ap") else "Average Recall     (AR)"
             at = f"0.{name[2:]}" if name[2:].isdigit() else f"{params.iouThrs[0]:0.2f}:{params.iouThrs[-1]:0.2f}"
             area = name.partition("_")[2] or "all"
@@ -143,14 +143,13 @@ def _predictions(results: list[dict[str, Any]]) -> Predictions:
     return Predictions(image_ids, keypoints, scores, boxes, category_ids, source="cocoDt")
 
 
-def _scores(result: PoseResult) -> np.ndarray:
+def _scores(matches: Matches) -> np.ndarray:
     """The score at which each recall level is first reached, shaped like `precision`."""
-    matches, by_category = result.matches, []
-    with jax.enable_x64(True):
-        for ranking in curves.rankings(matches):
-            scores = np.append(matches.candidates.packed.scores[ranking.results], 0)
-            reached = curves.category_curves(matches, ranking).reached_at
-            at_level = scores[np.append(ranking.listed, -1).take(reached, mode="clip")]
-            at_level[..., 0] = scores[0]
-            by_category.append(at_level)
-    return np.where(np.isnan(result.precision), np.nan, np.stack(by_category).transpose(2, 3, 0, 1))
+    with on_host():
+        ranking = curves.Ranking.of(matches)
+        arrays = curves.score(matches, ranking)[1]
+    scores = np.append(matches.inputs.scores[matches.order], 0)
+    listed = arrays.reached_at + ranking.listed_edges[:-1, None]
+    at_level = scores[np.append(ranking.listed, -1)[np.where(listed < ranking.listed_edges[1:, None], listed, -1)]]
+    at_level[:, 0] = scores[np.where(np.diff(ranking.edges) > 0, ranking.edges[:-1], -1), None]
+    return np.where(np.isnan(arrays.precision), np.nan, at_level)

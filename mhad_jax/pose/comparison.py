@@ -10,20 +10,23 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from mhad_jax.devices import on_host
 from mhad_jax.files import PathLike
 from mhad_jax.leaderboard import Bootstrap, Comparison, Samples, rank_submissions
 from mhad_jax.pose.evaluation import evaluate
 from mhad_jax.pose.formats.coco_json import read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import limb_scores
-from mhad_jax.pose.host.curves import Ranking, rankings
+from mhad_jax.pose.host.curves import Ranking
+from mhad_jax.pose.host.evaluation import matches_behind
 from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels import licc
-from mhad_jax.pose.kernels.precision import lane_curves, summaries
+from mhad_jax.pose.kernels.lanes import in_main_lane
+from mhad_jax.pose.kernels.precision import Ranked, lane_curves, summaries
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.tiling import on_host, padded, padded_size
+from mhad_jax.tiling import padded, padded_size
 
 LEADERBOARD = ("ap", "ap50", "ap75", "ar", "ar50", "ar75", "licc")
 
@@ -78,51 +81,52 @@ def independent_units(truth: GroundTruth) -> tuple[np.ndarray, str]:
 
 def resampled_scores(result: PoseResult, unit: np.ndarray, bootstrap: Bootstrap) -> Samples:
     """The leaderboard's scores on each resample. Matching is per image, so only the weights change."""
-    matches, protocol = result.matches, result.matches.candidates.protocol
-    with jax.enable_x64(True), on_host():
-        categories = [_weigher(matches, ranking, unit) for ranking in rankings(matches)]
-        tallies = np.zeros((unit.max() + 1, 6))
+    matches, units = matches_behind(result), unit.max() + 1
+    with on_host():
+        weigh, tallies = _weigher(matches, unit), np.zeros((units, 6))
         if result.metrics["licc"] is not None:
-            np.add.at(tallies, unit[matches.candidates.packed.truth.image], limb_scores.tallies(matches))
+            np.add.at(tallies, unit[matches.truth.image], limb_scores.tallies(matches))
         blocks = [
-            _weighted_summaries([weigh(counts) for weigh in categories], protocol) | licc.figures(counts @ tallies)
-            for counts in bootstrap.counts(len(tallies))
+            _weighted_summaries(*weigh(counts), matches.inputs.protocol) | licc.figures(counts @ tallies)
+            for counts in bootstrap.counts(units)
         ]
     return {name: np.concatenate([block[name] for block in blocks]) for name in LEADERBOARD}
 
 
-def _weigher(matches: Matches, ranking: Ranking, unit: np.ndarray) -> Callable[[np.ndarray], tuple]:
-    """Gives the function from a block of unit counts to the kernel's arguments for one category."""
+def _weigher(matches: Matches, unit: np.ndarray) -> Callable[[np.ndarray], tuple]:
+    """Gives the function from a block of unit counts to the kernel's arguments."""
     import scipy.sparse
 
-    packed, units = matches.candidates.packed, unit.max() + 1
-    size = padded_size(_weighted_summaries, len(ranking.listed) + 1)
-    result_unit = unit[packed.image[ranking.results]]
-    strays = np.setdiff1d(np.flatnonzero(ranking.inside & 1), ranking.listed, assume_unique=True)
-    # Each stray is charged to the first listed result below it.
-    positions = ranking.listed.searchsorted(strays), result_unit[strays]
-    strays_by_unit = scipy.sparse.csr_array((np.ones(len(strays), np.int32), positions), shape=(size, units))
-    person_unit = unit[packed.truth.image[ranking.people]]
-    people = np.bincount(person_unit[(matches.counted[ranking.people] & 1) != 0], minlength=units).astype(np.int32)
-    found, false, listed_unit = (padded(a, size) for a in (ranking.found, ranking.false, result_unit[ranking.listed]))
+    ranking, truth, units = Ranking.of(matches), matches.truth, unit.max() + 1
+    size = padded_size((_weighted_summaries, len(truth.categories)), len(ranking.listed))
+    detection_unit = unit[matches.inputs.image[matches.order]]
+
+    def counting(rows: np.ndarray, of_units: np.ndarray, length: int) -> Any:
+        return scipy.sparse.csr_array((np.ones(len(rows), np.int32), (rows, of_units)), shape=(length, units))
+
+    # Each stray is charged to the first listed detection below it, if its category has one.
+    strays = np.flatnonzero(in_main_lane(ranking.strays))
+    below = ranking.listed.searchsorted(strays)
+    charged = below < ranking.listed_edges[ranking.edges.searchsorted(strays, side="right")]
+    skipped = counting(below[charged], detection_unit[strays[charged]], size)
+    people = counting(truth.category[matches.people], unit[truth.image[matches.people]], len(truth.categories))
+    columns = ranking.true_positive, ranking.false_positive, detection_unit[ranking.listed]
+    true_positive, false_positive, listed_unit = (padded(array, size) for array in columns)
 
     def weigh(counts: np.ndarray) -> tuple:
-        unlisted = (strays_by_unit @ counts.T).T.cumsum(1, dtype=np.int32)
-        return (found, false), (counts @ people, unlisted, counts[:, listed_unit])
+        per_resample = (skipped @ counts.T).T, counts[:, listed_unit], (people @ counts.T).T
+        return true_positive, false_positive, ranking.listed_edges, per_resample
 
     return weigh
 
 
 @functools.partial(jax.jit, static_argnames="protocol")
-def _weighted_summaries(categories: list[tuple], protocol: Protocol) -> dict[str, Array]:
-    lanes, per_resample = zip(*categories, strict=True)
-
+def _weighted_summaries(
+    true_positive: Array, false_positive: Array, edges: Array, per_resample: tuple, protocol: Protocol
+) -> dict[str, Array]:
     def one(resample: tuple) -> dict[str, Array]:
-        each = [
-            lane_curves(found, false, people[None], protocol.lane_bits[:1], unlisted[:, None], weights)
-            for (found, false), (people, unlisted, weights) in zip(lanes, resample, strict=True)
-        ]
-        curves = jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), *each)
-        return summaries(curves.precision, curves.recall, protocol)
+        skipped, weights, people = resample
+        ranked = Ranked(true_positive, false_positive, skipped, weights)
+        return summaries(lane_curves(ranked, people[:, None], protocol.lane_bits[:1], edges), protocol)
 
     return lax.map(one, per_resample)

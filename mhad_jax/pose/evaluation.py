@@ -1,20 +1,16 @@
-"""`evaluate`: exact AP, AR and LiCC for a model's results."""
+"""`evaluate`: exact AP, AR and LiCC for a model's detections, by the schedule that suits where they are."""
 
 from collections.abc import Sequence
 
-import jax
-import numpy as np
-
+from mhad_jax.devices import Placement, has_float64, on_accelerator
 from mhad_jax.distributed import check_same_input
-from mhad_jax.errors import InputError
+from mhad_jax.pose.device.evaluation import evaluate_on_device
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.host import curves, limb_scores
-from mhad_jax.pose.host.packing import pack
-from mhad_jax.pose.host.pairing import find_candidates, match
+from mhad_jax.pose.host.evaluation import evaluate_on_host
+from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
+from mhad_jax.pose.protocol import AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.tiling import Placement
 
 
 def evaluate(
@@ -27,10 +23,10 @@ def evaluate(
     area_ranges: Sequence[Sequence[float]] = AREA_RANGES,
     distributed: bool = False,
 ) -> PoseResult:
-    """Scores results in float64 on all local devices. Call it outside `jit`; inside, use `PoseAccumulator`.
+    """Scores detections in float64, on the CPU or the GPU that holds them. Inside `jit`, use `score`.
 
     Args:
-        max_results: How many results count in each image, best first.
+        max_results: How many detections count in each image, best first.
         shared_keypoints: On 25-keypoint truth, score only COCO's 17.
         thresholds: Up to ten OKS thresholds.
         area_ranges: The bounds of all, medium and large people, in square pixels.
@@ -40,53 +36,10 @@ def evaluate(
     Raises:
         InputError: The input cannot be scored; the message says why.
     """
-    if not (isinstance(truth, GroundTruth) and isinstance(found, Predictions)):
-        raise InputError(
-            "evaluate takes a GroundTruth and then Predictions, as read_ground_truth and read_predictions give; "
-            f"got {type(truth).__name__} and {type(found).__name__}"
-        )
-    bounds = tuple(tuple(map(float, pair)) for pair in area_ranges)
-    protocol = Protocol(max_results, tuple(map(float, thresholds)), bounds)
-    placement = Placement.local(float64=True, across_processes=distributed)
+    inputs = Inputs.of(truth, found, Protocol.of(max_results, thresholds, area_ranges), shared_keypoints)
     if distributed:
         check_same_input(len(truth), len(truth.images), *found.keypoints.shape, max_results)
-    with jax.enable_x64(True):
-        packed = pack(truth, found, placement, shared_keypoints)
-        matches = match(find_candidates(packed, protocol, placement))
-        summaries, stacked = curves.score(matches)
-        reason = limb_scores.why_no_licc(matches)
-        metrics = summaries | limb_scores.licc_figures(None if reason else limb_scores.tallies(matches))
-
-    notes = list(packed.notes)
-    if missing := [name for name, value in summaries.items() if value is None]:
-        notes.append(f"Null, with no people or no such threshold behind them: {', '.join(missing)}.")
-    if reason or metrics["licc"] is None:
-        notes.append(f"LiCC is null because {reason or 'no labelled keypoint has an excluded partner'}.")
-    schema = packed.truth.schema
-    return PoseResult(
-        metrics=metrics,
-        units=dict.fromkeys(metrics, "fraction"),
-        settings={
-            "schema": schema.name,
-            "keypoints": len(schema),
-            "sigmas": schema.sigmas,
-            "area": schema.area,
-            "max_results": max_results,
-            "thresholds": protocol.thresholds,
-            "area_ranges": dict(zip(AREA_NAMES, protocol.area_ranges, strict=True)),
-            "categories": truth.categories.ids.tolist(),
-        },
-        devices=placement.device_count,
-        notes=notes,
-        precision=np.transpose(stacked.precision, (2, 3, 0, 1)),
-        recall=np.transpose(stacked.recall, (2, 0, 1)),
-        counts={
-            "images": len(truth.images),
-            "people": len(matches.people),
-            "people_matched": int((matches.partner >= 0).sum()),
-            "results": len(found),
-            "results_scored": len(matches.candidates.order),
-            "conflicting_labels": packed.truth.conflicting_labels,
-        },
-        matches=matches,
-    )
+    stays = on_accelerator(found.keypoints) and has_float64(found.keypoints)
+    if stays or Placement.host().is_accelerated:
+        return evaluate_on_device(inputs)
+    return evaluate_on_host(inputs, distributed)[0]

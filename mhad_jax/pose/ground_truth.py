@@ -5,13 +5,15 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from mhad_jax import limits
-from mhad_jax.data.arrays import to_numpy
+from mhad_jax.data.arrays import to_host, to_numpy
 from mhad_jax.errors import InputError, first_few
 from mhad_jax.files import PathLike
 from mhad_jax.pose.ids import IdIndex, as_ids
+from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.ordering import ascending
 from mhad_jax.pose.schema import AreaSource, Schema, load_schema
 
@@ -31,6 +33,7 @@ class GroundTruth:
         ignored: Crowds and people with no keypoints, who are neither found nor missed.
         fields: Further values for each person, to break scores down by.
         image_fields: Values for each image, such as `file_name` and `video_id`.
+        body_keypoints: How many leading keypoints give a detection its size, as WholeBody's 17 do.
         prepared: What `evaluate` has derived from the labels, kept for the next model.
     """
 
@@ -48,6 +51,7 @@ class GroundTruth:
     image_fields: dict[str, np.ndarray]
     source: str
     notes: tuple[str, ...] = ()
+    body_keypoints: int | None = None
     prepared: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
@@ -155,6 +159,40 @@ class GroundTruth:
     def __repr__(self) -> str:
         return f"GroundTruth({len(self)} people, {len(self.images)} images, schema {self.schema.name!r})"
 
+    def on_device(self, *, shared_keypoints: bool = False) -> Labels:
+        """The labels as a pytree for `pose.score`, in float32 unless JAX is in 64-bit mode.
+
+        Args:
+            shared_keypoints: On 25-keypoint truth, keep only COCO's 17.
+        """
+        return jax.device_put((self.with_shared_keypoints() if shared_keypoints else self).labels())
+
+    def labels(self) -> Labels:
+        """`on_device`'s pytree, still in NumPy. With no people it holds one who is ignored, to have a shape."""
+        scenes, scene = np.unique(self.scene, return_inverse=True)
+        columns = self.keypoints, self.label_counts, self.areas, self.boxes, self.crowd, self.ignored
+        arrays: list[Any] = [*columns, *(each.astype(np.int32) for each in (self.image, self.category, scene))]
+        if not len(self):
+            arrays = [np.full((1, *each.shape[1:]), each.dtype == bool, each.dtype) for each in arrays]
+        sizes = len(self.images), len(self.categories), max(1, len(scenes))
+        return Labels(*arrays, self.schema, *sizes, self.body_keypoints)  # type: ignore[call-arg]
+
+    def image_index(self, image_ids: Any) -> np.ndarray:
+        """The position of each id in `images.ids`, in the same shape. An unknown id is an error."""
+        return self._positions(self.images, image_ids, "image")
+
+    def category_index(self, category_ids: Any) -> np.ndarray:
+        """The position of each id in `categories.ids`, likewise."""
+        return self._positions(self.categories, category_ids, "category")
+
+    def _positions(self, known: IdIndex, values: Any, kind: str) -> np.ndarray:
+        shape = np.shape(values)
+        ids = as_ids(values if len(shape) == 1 else np.ravel(to_host(values)), f"{kind}_ids")
+        positions = known.find(ids)
+        if (positions < 0).any():
+            raise InputError(f"{self.source} does not list the {kind} {first_few(np.unique(ids[positions < 0]))}")
+        return positions.reshape(shape)
+
     def scene_of(self, image: np.ndarray, category: np.ndarray) -> np.ndarray:
         return category * len(self.images) + image
 
@@ -173,6 +211,10 @@ class GroundTruth:
     @functools.cached_property
     def labelled(self) -> np.ndarray:
         return self.keypoints[..., 2] > 0
+
+    @functools.cached_property
+    def label_counts(self) -> np.ndarray:
+        return self.labelled.sum(1, dtype=np.int32)
 
     @functools.cached_property
     def is_in_pixels(self) -> bool:
@@ -195,7 +237,17 @@ class GroundTruth:
         points = np.ascontiguousarray(self.keypoints[:, list(keypoints)])
         ignored = self.ignored | ~(points[..., 2] > 0).any(1)
         schema = dataclasses.replace(schema, area=self.schema.area)
-        return dataclasses.replace(self, schema=schema, keypoints=points, ignored=ignored)
+        return dataclasses.replace(self, schema=schema, keypoints=points, ignored=ignored, body_keypoints=None)
+
+    def with_shared_keypoints(self) -> "GroundTruth":
+        """Of 25-keypoint truth, COCO's 17. Any other is returned as it is."""
+        if not load_schema("inclusive").fits(self.schema.keypoints):
+            return self
+        if "shared" not in self.prepared:
+            coco, note = load_schema("coco"), "Only the 17 COCO keypoints of the truth are scored."
+            shared = self.with_keypoints(range(len(coco)), coco)
+            self.prepared["shared"] = dataclasses.replace(shared, notes=(*self.notes, note))
+        return self.prepared["shared"]
 
 
 def _refuse(faulty: np.ndarray, source: str, problem: str) -> None:

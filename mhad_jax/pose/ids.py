@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mhad_jax import limits
+from mhad_jax.data.arrays import to_host
 from mhad_jax.errors import InputError
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0*)?")
@@ -18,8 +19,7 @@ _LARGEST_TABLE = 2**22
 
 def as_ids(values: Any, name: str) -> np.ndarray:
     """int64 if every id is a number, else the ids as text."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
+    values = to_host(values)
     if isinstance(values, list | tuple):
         with contextlib.suppress(struct.error, TypeError):
             return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)  # The usual case, in one pass.

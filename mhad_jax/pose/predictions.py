@@ -1,19 +1,27 @@
 """A model's results, as arrays."""
 
 import copy
+import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from mhad_jax import limits
-from mhad_jax.data.arrays import to_numpy
+from mhad_jax.data.arrays import to_array, to_numpy
+from mhad_jax.devices import on_accelerator, own_settings
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 from mhad_jax.numerics import float_dtype
 from mhad_jax.pose.ids import as_ids
 
+_NUMBERS = ("keypoints", "scores", "whole_scores", "boxes")
+
 
 class Predictions:
-    """N results, from NumPy, JAX or PyTorch arrays. Keypoints are not copied, and `evaluate` checks them.
+    """N detections, from NumPy, JAX or PyTorch arrays.
+
+    Keypoints are not copied, and `evaluate` checks them. If they are on an accelerator, they stay there.
 
     Args:
         image_ids: (N,) numbers or strings.
@@ -43,17 +51,24 @@ class Predictions:
         self.body_keypoints = body_keypoints
         self.image_ids = as_ids(image_ids, f"{source}: image_ids")
         self.category_ids = None if category_ids is None else as_ids(category_ids, f"{source}: category_ids")
-        self.scores = to_numpy(scores, f"{source}: scores").astype(np.float64)
-        self.whole_scores = None if whole_scores is None else np.asarray(whole_scores, np.float64)
-        self.boxes = None if boxes is None else to_numpy(boxes, f"{source}: boxes").astype(np.float64, copy=False)
-        points = to_numpy(keypoints, f"{source}: keypoints")
-        points = np.ascontiguousarray(points, float_dtype(points.dtype))
+        points = to_array(keypoints, f"{source}: keypoints")
+
+        def column(values: Any, name: str) -> Any:
+            if values is None:
+                return None
+            array = (to_array if on_accelerator(points) else to_numpy)(values, f"{source}: {name}")
+            return array if on_accelerator(array) else array.astype(np.float64, copy=name != "boxes")
+
+        self.scores, self.whole_scores = column(scores, "scores"), column(whole_scores, "whole_scores")
+        self.boxes = column(boxes, "boxes")
+        if not on_accelerator(points):
+            points = np.ascontiguousarray(points, float_dtype(points.dtype))
         count = len(self.image_ids)
         self._was_flat = points.ndim == 2
         if not count and not points.size:
-            points = points.reshape(0, 0, 3)
+            points = np.zeros((0, 0, 3))
         elif self._was_flat and points.shape[1] % 6 in (0, 2, 3, 4):
-            points = points.reshape(len(points), -1, 2 if points.shape[1] % 3 else 3)
+            points = _in_points(points, 2 if points.shape[1] % 3 else 3)
         if points.ndim != 3 or len(points) != count or points.shape[2] not in (2, 3) or (count and not points.size):
             raise InputError(f"{source}: keypoints need shape ({count}, K, 2 or 3); got {points.shape}")
         if points.shape[1] > limits.KEYPOINTS:
@@ -67,18 +82,50 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def keypoints_for(self, count: int) -> np.ndarray:
+    def keypoints_for(self, count: int) -> Any:
         """The keypoints, read as x, y pairs if they came flattened and that gives `count` of them."""
         if not len(self):
             return np.zeros((0, count, 3))
-        if self._was_flat and self.keypoints[0].size == 2 * count:
-            return self.keypoints.reshape(-1, count, 2)
+        if self._was_flat and self.keypoints.size == 2 * count * len(self):
+            return _in_points(self.keypoints, 2)
         return self.keypoints
 
     def select(self, rows: np.ndarray | slice) -> "Predictions":
-        """Some of the results."""
-        chosen = copy.copy(self)
-        for name in ("image_ids", "category_ids", "scores", "whole_scores", "boxes", "keypoints"):
-            if (array := getattr(self, name)) is not None:
+        """Some of the detections."""
+        chosen, positions = copy.copy(self), np.arange(len(self))[rows]
+        for name in ("image_ids", "category_ids", *_NUMBERS):
+            if on_accelerator(array := getattr(self, name)):
+                with own_settings(float64=True):
+                    setattr(chosen, name, _take_rows(array, positions))
+            elif array is not None:
                 setattr(chosen, name, array[rows])
         return chosen
+
+    def on_host(self) -> "Predictions":
+        """The same detections in NumPy arrays."""
+        if not on_accelerator(self.keypoints):
+            return self
+        fetched = copy.copy(self)
+        for name, array in jax.device_get({name: getattr(self, name) for name in _NUMBERS}).items():
+            dtype = float_dtype(array.dtype) if name == "keypoints" else np.float64
+            setattr(fetched, name, None if array is None else np.ascontiguousarray(array, dtype))
+        return fetched
+
+
+def _in_points(keypoints: Any, width: int) -> Any:
+    if not on_accelerator(keypoints):
+        return keypoints.reshape(len(keypoints), -1, width)
+    with own_settings(float64=True):
+        return _reshaped(keypoints, width)
+
+
+@functools.partial(jax.jit, static_argnames="width")
+@on_any_mesh()
+def _reshaped(keypoints: jax.Array, width: int) -> jax.Array:
+    return keypoints.reshape(len(keypoints), -1, width)
+
+
+@jax.jit
+@on_any_mesh()
+def _take_rows(array: jax.Array, rows: jax.Array) -> jax.Array:
+    return array[rows]

@@ -1,10 +1,11 @@
-"""COCO's keypoint protocol: thresholds, area ranges and the number of results that count."""
+"""COCO's keypoint protocol: thresholds, area ranges and the number of detections that count."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
-from mhad_jax.errors import InputError
+from mhad_jax.errors import InputError, blame
 
 THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 RECALL_LEVELS = np.linspace(0.0, 1.0, 101)
@@ -30,6 +31,22 @@ class Protocol:
             raise InputError("thresholds must be 1 to 10 values, each above 0 and at most 1")
         if [len(pair) for pair in self.area_ranges] != [2, 2, 2]:
             raise InputError("area_ranges must be three (smallest, largest) pairs: all, medium and large")
+
+    @classmethod
+    def of(
+        cls,
+        max_results: int = MAX_RESULTS,
+        thresholds: Sequence[float] = THRESHOLDS,
+        area_ranges: Sequence[Sequence[float]] = AREA_RANGES,
+    ) -> "Protocol":
+        """From any sequences of numbers."""
+        with blame("thresholds and area_ranges", TypeError, ValueError, problem="need lists of fixed numbers"):
+            return cls(max_results, tuple(map(float, thresholds)), tuple(tuple(map(float, x)) for x in area_ranges))
+
+    @property
+    def pairs_for_licc(self) -> bool:
+        """LiCC pairs people at OKS 0.5, and reads that from the first lane."""
+        return self.thresholds[0] == 0.5
 
     @property
     def cutoffs(self) -> np.ndarray:

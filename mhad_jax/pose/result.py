@@ -1,12 +1,16 @@
 """What `pose.evaluate` returns."""
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from mhad_jax.pose.host.pairing import Matches
-from mhad_jax.results import NOT_STORED, Result
+from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.kernels.licc import FIGURES
+from mhad_jax.pose.kernels.precision import SUMMARIES
+from mhad_jax.pose.protocol import AREA_NAMES
+from mhad_jax.results import NOT_STORED, Result, defined
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -16,9 +20,9 @@ class PoseResult(Result):
     Attributes:
         precision: (thresholds, 101 recall levels, categories, area ranges).
         recall: (thresholds, categories, area ranges).
-        counts: Images, people to be found, results, and pairs of labels that exclude each other.
+        counts: Images, people to be found, detections, and pairs of labels that exclude each other.
         analysis: What `pose.analyse` found, if the command was asked for it.
-        matches: Who was paired with whom, for `analyse` and `compare`. Not stored.
+        inputs, sample: What was scored, and a copy of a few of its poses, for `analyse`. Not stored.
     """
 
     kind = "pose"
@@ -26,4 +30,64 @@ class PoseResult(Result):
     recall: np.ndarray = dataclasses.field(repr=False)
     counts: dict[str, int]
     analysis: Any = None
-    matches: Matches = dataclasses.field(metadata=NOT_STORED, repr=False)
+    inputs: Inputs = dataclasses.field(metadata=NOT_STORED, repr=False)
+    sample: np.ndarray = dataclasses.field(metadata=NOT_STORED, repr=False)
+
+
+def why_no_licc(inputs: Inputs, constant_confidence: Callable[[], float | None]) -> str | None:
+    """`constant_confidence` gives the one value of all confidences, if they have only one."""
+    schema = inputs.truth.schema
+    if not schema.has_exclusions:
+        return f"the {schema.name} schema has no keypoints that exclude each other"
+    if not inputs.protocol.pairs_for_licc:
+        return "it pairs people at OKS 0.5, which is not the first threshold"
+    if inputs.keypoints.shape[2] == 2:
+        return "the detections have no keypoint confidences"
+    if (constant := constant_confidence()) is not None:
+        return f"every keypoint confidence is {constant:g}, so it is a flag and not a confidence"
+    return None
+
+
+def pose_result(
+    inputs: Inputs,
+    scores: Mapping[str, Any],
+    counts: Mapping[str, Any],
+    sample: np.ndarray,
+    no_licc: str | None,
+    devices: int,
+) -> PoseResult:
+    """Labels and explains what either schedule has computed."""
+    truth, protocol, notes = inputs.truth, inputs.protocol, inputs.notes
+    metrics = {name: defined(scores[name]) for name in (*SUMMARIES, *FIGURES)}
+    if missing := [name for name in SUMMARIES if metrics[name] is None]:
+        notes.append(f"Null, with no people or no such threshold behind them: {', '.join(missing)}.")
+    if metrics["licc"] is None:
+        notes.append(f"LiCC is null because {no_licc or 'no labelled keypoint has an excluded partner'}.")
+    return PoseResult(
+        metrics=metrics,
+        units=dict.fromkeys(metrics, "fraction"),
+        settings={
+            "schema": truth.schema.name,
+            "keypoints": len(truth.schema),
+            "sigmas": truth.schema.sigmas,
+            "area": truth.schema.area,
+            "max_results": protocol.max_results,
+            "thresholds": protocol.thresholds,
+            "area_ranges": dict(zip(AREA_NAMES, protocol.area_ranges, strict=True)),
+            "categories": truth.categories.ids.tolist(),
+        },
+        devices=devices,
+        notes=notes,
+        precision=scores["precision"],
+        recall=scores["recall"],
+        counts={
+            "images": len(truth.images),
+            "people": int(counts["people"]),
+            "people_matched": int(counts["people_matched"]),
+            "results": len(inputs.image),
+            "results_scored": int(counts["results_scored"]),
+            "conflicting_labels": truth.conflicting_labels,
+        },
+        inputs=inputs,
+        sample=sample,
+    )

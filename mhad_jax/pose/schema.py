@@ -110,6 +110,17 @@ def schema_for_names(names: Sequence[str], source: object) -> Schema:
     raise InputError(f"{source}: {found}; {SCHEMA_HELP}")
 
 
+def keypoint_mismatch(given: int, schema: Schema) -> str | None:
+    """Why detections with `given` keypoints cannot be scored. The 25 of `inclusive` begin with COCO's 17."""
+    coco, inclusive = _built_in("coco"), _built_in("inclusive")
+    if given == len(schema) or (given == len(inclusive) and coco.fits(schema.keypoints)):
+        return None
+    remedy = f"to score other keypoints, {SCHEMA_HELP}"
+    if given == len(coco) and inclusive.fits(schema.keypoints):
+        remedy = "set `shared_keypoints` (--shared_keypoints) to score the 17 that they share"
+    return f"detections have {given} keypoints, but the {schema.name} schema has {len(schema)}; {remedy}"
+
+
 @functools.cache
 def _built_in(name: str) -> Schema:
     return _read(Path(__file__).with_name("schemas") / f"{name}.toml")

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-import jax
 import msgspec
 
 from mhad_jax.data.json_files import count_numbers
 from mhad_jax.errors import InputError, first_few
 from mhad_jax.files import PathLike
+from mhad_jax.pose import checks
 from mhad_jax.pose.formats import coco_json, coco_records
 from mhad_jax.pose.formats.coco_records import ResultRecord
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.host import packing
+from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.schema import Schema
-from mhad_jax.tiling import Placement
 
 
 def validate(
@@ -38,9 +38,7 @@ def validate(
     try:
         _mend_fields(results, truth, source, problems)
         found = coco_json.predictions_of(results, source)
-        with jax.enable_x64(True):
-            packed = packing.pack_unchecked(truth, found, Placement.local(float64=True), shared_keypoints)
-        problems += packing.problems(packed)
+        problems += checks.all_problems(Inputs.of(truth, found, Protocol(), shared_keypoints))
     except InputError as error:
         problems.append(str(error))
     return problems
@@ -56,7 +54,7 @@ def _decode_each(raws: list[msgspec.Raw], source: str, problems: list[str]) -> l
         except msgspec.ValidationError as error:
             results.append(None)
             faulty.setdefault(str(error), []).append(index)
-    problems += (f"{source}: result {first_few(at)} (counting from 0): {cause}" for cause, at in faulty.items())
+    problems += (f"{source}: detection {first_few(at)} (counting from 0): {cause}" for cause, at in faulty.items())
     return results
 
 
@@ -78,12 +76,12 @@ def _mend_fields(results: list[Any], truth: GroundTruth, source: str, problems: 
         stand_in = msgspec.structs.replace(stand_in, **{part: getattr(model, part) for part in coco_records.PARTS})
     results[:] = [each or stand_in for each in results]
     for field in ("image_id", "score", *(() if stand_in.category_id is None else ("category_id",))):
-        problems += coco_records.missing_values([getattr(each, field) for each in results], "result", field, source)
+        problems += coco_records.missing_values([getattr(each, field) for each in results], "detection", field, source)
         for each in results:
             if getattr(each, field) is None:
                 setattr(each, field, getattr(stand_in, field))
     for field, widths in (("keypoints", (width,)), ("bbox", (4, 0))):
         faulty = coco_records.faulty_rows([getattr(each, field) for each in results], widths)
-        problems += coco_records.row_problems(faulty, widths, "result", field, source)
+        problems += coco_records.row_problems(faulty, widths, "detection", field, source)
         for index in (index for records in faulty.values() for index in records):
             setattr(results[index], field, getattr(stand_in, field))

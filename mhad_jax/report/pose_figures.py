@@ -10,6 +10,7 @@ from PIL import Image
 
 from mhad_jax.pose.analysis.breakdown import Case
 from mhad_jax.pose.analysis.localisation import KINDS
+from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.protocol import RECALL_LEVELS
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema
@@ -48,7 +49,7 @@ def pictures(result: PoseResult, photographs: Path | None) -> list[Picture]:
 
 
 def _skeleton(result: PoseResult) -> Picture:
-    truth = result.matches.candidates.packed.truth
+    truth = result.inputs.truth
     picture = Picture("Error by keypoint", "Matched people. The figure is the labels' mean pose, seen from the front.")
     usable = truth.labelled & (truth.boxes[:, 2:].min(1) > 0)[:, None]
     points = (truth.keypoints[..., :2] - truth.boxes[:, None, :2]) / truth.boxes[:, None, 2:].clip(min=1e-9)
@@ -89,14 +90,14 @@ def _error_kinds(result: PoseResult) -> Picture:
 
 
 def _worst_cases(result: PoseResult, photographs: Path | None) -> Picture:
-    cases = result.analysis.worst_cases
+    cases, inputs = result.analysis.worst_cases, result.inputs.on_host()
     picture = Picture(
         "Worst cases", "The lowest OKS among well-labelled people, then the largest who were missed.", True
     )
     rows, without_photograph = math.ceil(len(cases) / 4), 0
     with drawing(picture, 10.6, 2.7 * rows + 0.3) as figure:
         for number, case in enumerate(cases, 1):
-            without_photograph += not _draw_case(figure.add_subplot(rows, 4, number), result, case, photographs)
+            without_photograph += not _draw_case(figure.add_subplot(rows, 4, number), inputs, case, photographs)
         truth = Line2D([], [], color=BLUE, marker="o", label="Truth")
         prediction = Line2D([], [], color=VERMILION, marker="x", linestyle="--", label="Prediction")
         figure.legend(handles=[truth, prediction], loc="outside upper center", ncols=2)
@@ -105,16 +106,15 @@ def _worst_cases(result: PoseResult, photographs: Path | None) -> Picture:
     return picture
 
 
-def _draw_case(axes: Any, result: PoseResult, case: Case, photographs: Path | None) -> bool:
+def _draw_case(axes: Any, inputs: Inputs, case: Case, photographs: Path | None) -> bool:
     """Returns whether a photograph was drawn."""
-    packed = result.matches.candidates.packed
-    truth = packed.truth
+    truth = inputs.truth
     labelled = truth.labelled[case.person]
     points = truth.keypoints[case.person, :, :2]
     _draw_pose(axes, points, labelled, truth.schema, color=BLUE, marker="o")
     shown = points[labelled]
     if case.result is not None:
-        predicted = packed.scored_keypoints[case.result, :, :2]
+        predicted = inputs.scored_keypoints[case.result, :, :2]
         drawn = labelled & predicted.any(1)  # Many models put a keypoint that they did not find at 0, 0.
         _draw_pose(axes, predicted, drawn, truth.schema, color=VERMILION, marker="x", linestyle="--")
         shown = np.concatenate([shown, predicted[drawn]])

@@ -11,11 +11,13 @@ from jaxtyping import Array
 from mhad_jax import motion
 from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import OBSERVED_FRAMES, Windows
+from mhad_jax.devices import Placement
 from mhad_jax.errors import InputError
 from mhad_jax.models import MotionModel
 from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.units import check_metres, prediction_scale
-from mhad_jax.tiling import Placement, Rows, aligned, map_rows
+from mhad_jax.motion.slips import check_metres, state_unit
+from mhad_jax.motion.units import prediction_scale
+from mhad_jax.tiling import Rows, aligned, map_rows
 
 _WINDOWS_PER_TILE = 1024
 
@@ -26,19 +28,20 @@ def predict(model: MotionModel, observed: Any, *, unit: str | None = None, layou
     Input is in metres unless `unit` is "cm" or "mm"; predictions are in the same unit.
     """
     given, scale = Sequences.of(observed, "observed", layout), prediction_scale("m", unit)
-    shape = given.array.shape
+    shape = given.shape
     if shape[1] < OBSERVED_FRAMES or shape[2:] != (len(JOINTS), 3):
         raise InputError(
             f"{given.name}: a model needs shape (N, {OBSERVED_FRAMES} or more, {len(JOINTS)}, 3); got {shape}"
         )
     given.check_finite(slice(-OBSERVED_FRAMES, None))
     if unit is None:
-        check_metres(given, "unit")
+        check_metres(given.array[:, -1], given.name, state_unit("unit"))
     placement = Placement.local()
     definition, state = nnx.split(model)
-    rows = Rows(np.asarray(given.array)[:, -OBSERVED_FRAMES:], dtype=np.dtype(np.float32), scale=scale)
-    state = jax.device_put(state, placement.replicated)
-    predictions = map_rows(_predict, [rows], placement, definition, state, largest=_WINDOWS_PER_TILE)
+    rows = Rows(given.array[:, -OBSERVED_FRAMES:], dtype=np.dtype(np.float32), scale=scale)
+    with placement.active(float64=False):
+        state = jax.device_put(state, placement.replicated)
+        predictions = map_rows(_predict, [rows], placement, definition, state, largest=_WINDOWS_PER_TILE)
     return aligned(predictions if scale == 1 else predictions / np.float32(scale))
 
 

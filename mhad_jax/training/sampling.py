@@ -75,7 +75,7 @@ def draw(pool: Pool, size: int, settings: Augmentation, key: PRNGKeyArray) -> Ba
         bones * settings.bone_length * uniform(1, 1, _JOINTS) + settings.joint_shift * uniform(1, 3, _JOINTS)
     )
 
-    x, y, z = jnp.moveaxis(bones @ _TO_JOINTS.T.astype(np.float32), 2, 0)
+    x, y, z = jnp.moveaxis(jnp.matmul(bones, _TO_JOINTS.T.astype(np.float32), precision="highest"), 2, 0)
     angle, scale = settings.yaw * uniform(1, 1), 1 + settings.scale * uniform(1, 1)
     cosine, sine = scale * jnp.cos(angle), scale * jnp.sin(angle)
     frames = jnp.stack([cosine * x + sine * z, scale * y, cosine * z - sine * x], -1)

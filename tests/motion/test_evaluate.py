@@ -1,4 +1,3 @@
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from references import compilations, joint_errors
@@ -55,18 +54,6 @@ def test_every_row_counts_once_whatever_the_alignment(count, offsets):
     result = motion.evaluate(*arrays, metrics=["mse"], per_sequence=True)
     assert result.metrics["mse"] == pytest.approx(expected.mean(), rel=2e-7)
     np.testing.assert_allclose(result.per_sequence["mse"][:, 0], expected, rtol=1e-6)
-
-
-def test_arrays_on_an_accelerator_are_scored_where_they_are(monkeypatch):
-    predictions, targets, observed = sample(37)
-    options = {"metrics": METRICS, "labels": {"n": np.arange(37) % 2}, "unit": "m", "prediction_unit": "cm"}
-    expected = motion.evaluate(predictions, targets, observed=observed, **options)
-    for module in ("inputs", "totals"):
-        monkeypatch.setattr(f"mhad_jax.motion.{module}.on_accelerator", lambda array: isinstance(array, jnp.ndarray))
-    monkeypatch.setattr("mhad_jax.motion.totals.run_tiles", None)
-    result = motion.evaluate(jnp.asarray(predictions), jnp.asarray(targets), observed=jnp.asarray(observed), **options)
-    assert result.metrics == pytest.approx(expected.metrics, rel=1e-6)
-    assert result.by_label["n"][1] == pytest.approx(expected.by_label["n"][1], rel=1e-6)
 
 
 def test_a_similar_size_does_not_recompile():

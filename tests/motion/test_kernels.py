@@ -31,7 +31,7 @@ class WorkedByHand(chex.TestCase):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("shape", [(6, 15, 20, 3), (3, 1, 5, 2), (2, 4, 9, 4), (2, 3, 6, 1), (2, 2, 9, 5)])
+@pytest.mark.parametrize("shape", [(6, 15, 20, 3), (3, 1, 5, 2), (2, 3, 6, 1)])
 def test_any_shape_matches_float64(metric, shape):
     predictions, targets = pair(*shape)
     expected = joint_errors(metric, predictions, targets)
@@ -89,3 +89,24 @@ def test_narrow_types_do_not_overflow(dtype):
 def test_shapes_that_would_broadcast_are_refused():
     with pytest.raises(InputError, match="one shape"):
         motion.metrics.mean_error("mse", np.zeros((1, 3, 4, 3)), np.zeros((5, 3, 4, 3)), None, "sequence")
+
+
+def test_only_mse_takes_more_than_three_coordinates():
+    predictions, targets = pair(2, 3, 17, 243)
+    np.testing.assert_allclose(motion.mse(predictions, targets), np.square(predictions - targets).mean((1, 2, 3)), 1e-5)
+    for kernel in (motion.mpjpe, motion.pa_mpjpe, motion.align):
+        with pytest.raises(InputError, match="three coordinates"):
+            kernel(predictions, targets)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_weight_counts_a_joint_that_many_times(metric):
+    predictions, targets = pair(4, 5, 6, 3)
+    times = np.array([2, 0, 1, 3, 1, 1])
+    expected = joint_errors(metric, predictions, targets, np.repeat(np.arange(6), times)).mean((1, 2))
+    targets[:, :, 1] = np.nan
+    kernel, weights = getattr(motion, metric), times / np.float32(40)
+    np.testing.assert_allclose(kernel(predictions, targets, weights), expected, rtol=1e-5)
+    state = motion.MotionAccumulator.empty(5, [metric]).update(predictions, targets, joint_mask=weights)
+    np.testing.assert_allclose(state.compute()[metric], expected.mean(), rtol=1e-5)
+    assert np.isnan(kernel(predictions, targets, -weights)).all()

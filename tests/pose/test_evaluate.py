@@ -48,7 +48,7 @@ def test_licc_uses_pycocotools_pairs(seed, evaluate):
 @pytest.mark.parametrize("schema, images, people", [("coco", 500, 2.2), ("inclusive", 40, 15), ("wholebody", 60, 3)])
 def test_arrays_of_several_tiles_match_pycocotools(schema, images, people, monkeypatch):
     monkeypatch.setattr("mhad_jax.pose.host.pairing._PAIRS_AT_ONCE", 3000)
-    monkeypatch.setattr("mhad_jax.pose.host.packing._TILE_VALUES", 2**16)
+    monkeypatch.setattr("mhad_jax.pose.host.ranking._TILE_VALUES", 2**16)
     sample = synthetic_poses(images, schema, people_per_image=people)
     expected = pycocotools(sample.coco_truth(), sample.coco_results(), sample.schema.sigmas)
     assert_same_curves(pose.evaluate(sample.truth(), sample.predictions()), expected)

@@ -141,16 +141,21 @@ def put(record, key, index, value):
 
 
 FAULTY = {
-    "unknown image": (lambda f: change(f.results[3:5], "image_id", lambda _: 987654), "dt.json", "2 results", "987654"),
+    "unknown image": (
+        lambda f: change(f.results[3:5], "image_id", lambda _: 987654),
+        "dt.json",
+        "2 detections",
+        "987654",
+    ),
     "unknown category": (lambda f: change(f.results[:1], "category_id", lambda _: 7), "categories", "list: 7"),
     "nan coordinate": (lambda f: put(f.results[4], "keypoints", 3, np.nan), "dt.json", "NaN", "[4].keypoints[3]"),
-    "null coordinate": (lambda f: put(f.results[4], "keypoints", 3, None), "result 4", "not a finite number"),
+    "null coordinate": (lambda f: put(f.results[4], "keypoints", 3, None), "detection 4", "not a finite number"),
     "infinite score": (lambda f: f.results[2].update(score=np.inf), "infinity", "[2].score"),
-    "nan as text": (lambda f: f.results[2].update(score="nan"), "result 2", "score"),
+    "nan as text": (lambda f: f.results[2].update(score="nan"), "detection 2", "score"),
     "nan in truth": (lambda f: put(f.people[1], "keypoints", 0, np.nan), "gt.json", "annotations[1].keypoints"),
-    "no score": (lambda f: drop(f.results[5:6], "score"), "result 5", "no `score`"),
-    "short record": (lambda f: f.results[0]["keypoints"].pop(), "result 0", "50 numbers, not 51"),
-    "short and long": (lambda f: f.results[7]["keypoints"].append(f.results[6]["keypoints"].pop()), "result 6"),
+    "no score": (lambda f: drop(f.results[5:6], "score"), "detection 5", "no `score`"),
+    "short record": (lambda f: f.results[0]["keypoints"].pop(), "detection 0", "50 numbers, not 51"),
+    "short and long": (lambda f: f.results[7]["keypoints"].append(f.results[6]["keypoints"].pop()), "detection 6"),
     "transposed": (lambda f: change(f.results, "keypoints", lambda v: points(v).T.tolist()), "nested"),
     "fewer keypoints": (lambda f: change(f.results, "keypoints", lambda v: v[:42]), "14 keypoints", "--schema"),
     "too many keypoints": (lambda f: change(f.results, "keypoints", lambda v: v * 70), "limit"),
@@ -317,7 +322,7 @@ def test_a_schema_of_the_users_own(files, tmp_path):
 def test_arrays_with_nan_name_the_result(field):
     arrays = copy.deepcopy(SAMPLE.results)
     arrays[field][9] = np.nan
-    with pytest.raises(InputError, match="result 9 .*NaN"):
+    with pytest.raises(InputError, match="detection 9 .*NaN"):
         pose.evaluate(SAMPLE.truth(), pose.Predictions(**arrays))
 
 
@@ -353,5 +358,13 @@ def test_validate_lists_every_problem_without_labels(files, command):
     files.results[8]["image_id"], files.results[9]["bbox"], files.results[10] = 987654, [1, 2], "text"
     files.paths()
     printed = command("validate", predictions=predictions, images=images, status=2)
-    for words in ("list: 7", "50 numbers", "no `score`", "[4].keypoints[3]", "987654", "`bbox` holds 2", "result 10"):
+    for words in (
+        "list: 7",
+        "50 numbers",
+        "no `score`",
+        "[4].keypoints[3]",
+        "987654",
+        "`bbox` holds 2",
+        "detection 10",
+    ):
         assert words in printed

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 
+from mhad_jax.devices import Placement, on_host
 from mhad_jax.errors import InputError
 from mhad_jax.pose.analysis import subgroups
 from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
 from mhad_jax.pose.analysis.subgroups import Row
 from mhad_jax.pose.host import limb_scores
+from mhad_jax.pose.host.evaluation import matches_behind
 from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.tiling import Placement, on_host
 
 _WORST_PAIRED, _WORST_MISSED = 8, 4
 
@@ -66,15 +66,15 @@ def analyse(
         pck_threshold: The distance that counts as correct, as a share of the longer side of a person's box.
         phantom_confidence: The confidence from which a joint counts as reported.
     """
-    matches = result.matches
-    truth, placement = matches.candidates.packed.truth, Placement.local(float64=True)
+    matches, placement = matches_behind(result), Placement.host()
+    truth = matches.truth
     names = list(truth.fields if fields is None else fields)
     if unread := [name for name in names if name not in truth.fields]:
         raise InputError(f"the truth was read without {unread}; name them in read_ground_truth's `fields`")
     field_groups = {name: subgroups.field_groups(name, truth.fields[name]) for name in names}
     counts, places = subgroups.limb_difference_groups(truth)
     with_licc = result.metrics["licc"] is not None
-    with jax.enable_x64(True):
+    with on_host():
         tallies = limb_scores.tallies(matches) if with_licc else None
         placings = place_keypoints(matches, placement)
         by_keypoint = _localisation_rows(matches, placings, pck_threshold)
@@ -95,7 +95,7 @@ def analyse(
 
 
 def _localisation_rows(matches: Matches, placings: Placings, pck_threshold: float) -> list[dict[str, Any]]:
-    truth = matches.candidates.packed.truth
+    truth = matches.truth
     close = placings.distance <= pck_threshold * truth.boxes[placings.person, 2:].max(1, keepdims=True)
     scored = placings.labelled & placings.matched[:, None]
     return [
@@ -115,12 +115,11 @@ def _add_limb_columns(
     rows: list[dict[str, Any]], matches: Matches, phantom_confidence: float
 ) -> dict[str, float | None]:
     """Fills in each keypoint's LiCC and phantom rate, and returns the phantom rate over joints."""
-    truth = matches.candidates.packed.truth
+    truth = matches.truth
     schema, people = truth.schema, matches.people
     confidences, labelled = limb_scores.paired_confidences(matches)[people], truth.labelled[people]
     matched = (matches.partner[people] >= 0)[:, None]
-    with on_host():
-        wins, _, rival = map(np.asarray, licc.outcomes(confidences, schema))
+    wins, _, rival = map(np.asarray, licc.outcomes(confidences, schema))
     ruled_out = matched & ~labelled & (labelled @ schema.exclusion_matrix)
     reported = confidences >= phantom_confidence
     for k, row in enumerate(rows):
@@ -135,7 +134,7 @@ def _add_limb_columns(
 
 def _worst_cases(matches: Matches, placings: Placings) -> list[Case]:
     """The lowest OKS among well-labelled people, then the largest of them whom nothing came near."""
-    truth = matches.candidates.packed.truth
+    truth = matches.truth
     labels = truth.labelled.sum(1)
     enough = labels >= (np.median(labels[matches.people]) if len(matches.people) else 0)
     oks = (placings.similarity * placings.labelled).sum(1) / labels[placings.person].clip(min=1)

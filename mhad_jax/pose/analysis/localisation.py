@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.pose.host.packing import Packed, pack_unchecked, tile_rows
-from mhad_jax.pose.host.pairing import Matches, find_candidates, match
+from mhad_jax.devices import Placement
+from mhad_jax.pose.host.pairing import Matches, find_matches
+from mhad_jax.pose.host.ranking import tile_rows
+from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.oks import keypoint_similarity
 from mhad_jax.pose.ordering import ranges
 from mhad_jax.pose.schema import Schema
-from mhad_jax.tiling import Placement, Rows, map_rows
+from mhad_jax.tiling import Rows, map_rows
 
 KINDS = ("good", "jitter", "inversion", "swap", "miss")
 _GOOD, _NEAR, _NEAR_MISS_OKS = 0.85, 0.5, 0.1
@@ -37,16 +39,15 @@ class Placings:
 
 
 def place_keypoints(matches: Matches, placement: Placement) -> Placings:
-    packed = matches.candidates.packed
-    truth = packed.truth
+    inputs, truth = matches.inputs, matches.truth
     partner = _with_near_misses(matches, placement)
     person = np.flatnonzero(partner >= 0)
     result = partner[person]
-    similarity, distance, on_mirror = _run(_against_own, packed, result, person, placement)
+    similarity, distance, on_mirror = _run(_against_own, inputs, result, person, placement)
 
     sizes = truth.scene_sizes[truth.scene[person]]
     neighbour = ranges(truth.scene_starts[truth.scene[person]], sizes)
-    on_anyone = _run(_against_other, packed, np.repeat(result, sizes), neighbour, placement)
+    on_anyone = _run(_against_other, inputs, np.repeat(result, sizes), neighbour, placement)
     on_anyone[neighbour == np.repeat(person, sizes)] = False
     on_other = np.logical_or.reduceat(on_anyone, np.cumsum(sizes) - sizes, axis=0)
     kind = np.select([similarity >= _GOOD, similarity >= _NEAR, on_mirror, on_other], range(4), default=4)
@@ -55,24 +56,23 @@ def place_keypoints(matches: Matches, placement: Placement) -> Placings:
 
 def _with_near_misses(matches: Matches, placement: Placement) -> np.ndarray:
     """AP's pairs, and looser ones among what it left over: the worst errors never reach OKS 0.5."""
-    candidates = matches.candidates
-    packed, partner = candidates.packed, matches.partner.copy()
+    inputs, partner = matches.inputs, matches.partner.copy()
     missed = matches.people[partner[matches.people] < 0]
-    used = candidates.order[candidates.place[(matches.found & 1) != 0]]
-    spare = np.setdiff1d(candidates.order, used)
-    leftovers = pack_unchecked(packed.truth.select(missed), packed.found.select(spare), placement, False)
-    loose = dataclasses.replace(candidates.protocol, thresholds=(_NEAR_MISS_OKS,))
-    second = match(find_candidates(leftovers, loose, placement)).partner
+    spare = np.setdiff1d(matches.order, partner)
+    loose = dataclasses.replace(inputs.protocol, thresholds=(_NEAR_MISS_OKS,))
+    second = find_matches(
+        Inputs.of(inputs.truth.select(missed), inputs.detections.select(spare), loose), placement
+    ).partner
     partner[missed[second >= 0]] = spare[second[second >= 0]]
     return partner
 
 
 def _run(
-    kernel: jax.stages.Wrapped, packed: Packed, result: np.ndarray, person: np.ndarray, placement: Placement
+    kernel: jax.stages.Wrapped, inputs: Inputs, result: np.ndarray, person: np.ndarray, placement: Placement
 ) -> Any:
-    truth = packed.truth
-    rows = [Rows(packed.keypoints, result), Rows(truth.keypoints, person), Rows(truth.areas, person)]
-    return map_rows(kernel, rows, placement, truth.schema, largest=tile_rows(packed.keypoints) // 4)
+    truth = inputs.truth
+    rows = [Rows(inputs.keypoints, result), Rows(truth.keypoints, person), Rows(truth.areas, person)]
+    return map_rows(kernel, rows, placement, truth.schema, largest=tile_rows(inputs.keypoints) // 4)
 
 
 def _similarities(poses: Array, truth: Array, areas: Array, schema: Schema) -> tuple[Array, Array]:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from mhad_jax.devices import Placement
 from mhad_jax.errors import InputError
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import curves, limb_scores
-from mhad_jax.pose.host.packing import pack_unchecked
-from mhad_jax.pose.host.pairing import Matches, find_candidates, match
+from mhad_jax.pose.host.pairing import Matches, find_matches
+from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.tiling import Placement
+from mhad_jax.results import defined
 
 Row = dict[str, float | int | None]
 RESIDUAL_ENDS = "residual_ends"
@@ -25,9 +26,9 @@ def by_people(matches: Matches, tallies: np.ndarray | None, groups: dict[str, np
     Other people are ignored, as those outside an area range are, and a result that matches nobody
     counts against a group only on an image where the group appears.
     """
-    truth, rows = matches.candidates.packed.truth, {}
+    truth, rows = matches.truth, {}
     for name, mask in groups.items():
-        own = match(matches.candidates, only=mask)
+        own = matches.among(mask)
         if len(own.people):
             images = np.bincount(truth.image[own.people], minlength=len(truth.images)) > 0
             rows[name] = _row(own, images, None if tallies is None else tallies[mask])
@@ -36,14 +37,12 @@ def by_people(matches: Matches, tallies: np.ndarray | None, groups: dict[str, np
 
 def by_keypoint_group(matches: Matches, with_licc: bool, placement: Placement) -> dict[str, Row]:
     """AP and AR as if both files held only a group's keypoints; LiCC of those keypoints as already paired."""
-    packed, rows = matches.candidates.packed, {}
-    truth, found = packed.truth, packed.found
+    inputs, truth, rows = matches.inputs, matches.truth, {}
+    found = inputs.detections
     for name, members in truth.schema.groups:
         part = truth.with_keypoints(members, truth.schema.subset(members, name))
-        cut = Predictions(found.image_ids, packed.keypoints[:, members], packed.scores, found.boxes, found.category_ids)
-        own = match(
-            find_candidates(pack_unchecked(part, cut, placement, False), matches.candidates.protocol, placement)
-        )
+        cut = Predictions(found.image_ids, inputs.keypoints[:, members], inputs.scores, found.boxes, found.category_ids)
+        own = find_matches(Inputs.of(part, cut, inputs.protocol), placement)
         in_group = np.isin(np.arange(len(truth.schema)), members)
         rows[name] = _row(own, None, limb_scores.tallies(matches, in_group) if with_licc else None)
     return rows
@@ -91,10 +90,10 @@ def _label(value: Any) -> str:
 
 
 def _row(matches: Matches, images: np.ndarray | None, tallies: np.ndarray | None) -> Row:
-    scores, _ = curves.score(matches, images)
+    scores, _ = curves.score(matches, curves.Ranking.of(matches, images))
     return {
-        **{name: scores[name] for name in ("ap", "ap50", "ap75", "ar")},
+        **{name: defined(scores[name]) for name in ("ap", "ap50", "ap75", "ar")},
         "licc": limb_scores.licc_figures(tallies)["licc"],
         "people": len(matches.people),
-        "images": len(np.unique(matches.candidates.packed.truth.image[matches.people])),
+        "images": len(np.unique(matches.truth.image[matches.people])),
     }

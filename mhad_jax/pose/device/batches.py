@@ -9,14 +9,15 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from mhad_jax.errors import InputError
 from mhad_jax.files import PathLike
+from mhad_jax.pose import checks
 from mhad_jax.pose.formats.coco_json import read_ground_truth
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.host.packing import pack, rank
+from mhad_jax.pose.host.ranking import rank
 from mhad_jax.pose.ids import as_ids
+from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.ordering import ascending, ranges
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.pose.protocol import MAX_RESULTS
-from mhad_jax.tiling import Placement
+from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 
 
 @jax.tree_util.register_dataclass
@@ -28,6 +29,7 @@ class TruthBatch:
         image_index: Each image's position in `truth.images.ids`. It breaks ties between scores,
             and tells the accumulator when it has seen an image before.
         mask, person_mask: False for padding.
+        body_keypoints: How many leading keypoints give a detection its size, if not all do.
     """
 
     image_index: Int[ArrayLike, " B"]
@@ -38,10 +40,11 @@ class TruthBatch:
     crowd: Bool[ArrayLike, "B G"]
     ignored: Bool[ArrayLike, "B G"]
     person_mask: Bool[ArrayLike, "B G"]
+    body_keypoints: int | None = dataclasses.field(default=None, metadata={"static": True})
 
 
 class PredictionBatch(NamedTuple):
-    """Results for B images with room for D each, in the order of `PoseAccumulator.update`'s arguments."""
+    """Detections for B images with room for D each, in the order of `PoseAccumulator.update`'s arguments."""
 
     keypoints: Float[ArrayLike, "B D K C"]
     scores: Float[ArrayLike, "B D"]
@@ -62,11 +65,7 @@ def truth_batches(
     if batch_size < 1:
         raise InputError(f"batch_size is {batch_size}; it must be at least 1")
     category = _category_position(labels, category_id)
-    images = np.arange(len(labels.images), dtype=np.int32)
-    if image_ids is not None:
-        images = labels.images.find(wanted := as_ids(image_ids, "image_ids"))
-        if (images < 0).any():
-            raise InputError(f"{labels.source} does not list the image {wanted[images.argmin()]}")
+    images = np.arange(len(labels.images), dtype=np.int32) if image_ids is None else labels.image_index(image_ids)
     batches = []
     for start in range(0, len(images), batch_size):
         mask = np.arange(start, start + batch_size) < len(images)
@@ -77,22 +76,25 @@ def truth_batches(
         present = np.arange(max(1, labels.scene_sizes.max())) < sizes[:, None]
         columns = labels.keypoints, labels.areas, labels.boxes, labels.crowd, labels.ignored
         keypoints, areas, boxes, crowd, ignored = (_spread(each[people], present) for each in columns)
-        batches.append(TruthBatch(index, mask, keypoints, areas, boxes, crowd, ignored, present))
+        batches.append(TruthBatch(index, mask, keypoints, areas, boxes, crowd, ignored, present, labels.body_keypoints))
     return batches
 
 
 def prediction_batch(
     truth: GroundTruth, found: Predictions, *, max_results: int = MAX_RESULTS, category_id: Any = None
 ) -> PredictionBatch:
-    """Stored results with a row for each of the truth's images; pick rows by a batch's `image_index`."""
-    with jax.enable_x64(True):
-        packed = pack(truth, found, Placement.local(float64=True))
-    order = rank(packed, max_results)
-    order = order[packed.category[order] == _category_position(truth, category_id)]
-    order = order[ascending(packed.image[order])]
-    present = np.arange(max_results) < np.bincount(packed.image[order], minlength=len(truth.images))[:, None]
-    boxes = np.full((len(order), 4), np.nan) if found.boxes is None else found.boxes[order]
-    keypoints, scores = packed.scored_keypoints[order], packed.scores[order]
+    """Stored detections with a row for each of the truth's images; pick rows by a batch's `image_index`."""
+    inputs = Inputs.of(truth, found.on_host(), Protocol(max_results))
+    checks.refuse(checks.all_problems(inputs))
+    order = rank(inputs)
+    order = order[inputs.category[order] == _category_position(truth, category_id)]
+    order = order[ascending(inputs.image[order])]
+    present = np.arange(max_results) < np.bincount(inputs.image[order], minlength=len(truth.images))[:, None]
+    keypoints, scores, own_boxes = inputs.scored_keypoints[order], inputs.scores[order], inputs.detections.boxes
+    boxes = np.full((len(order), 4), np.nan) if own_boxes is None else own_boxes[order]
+    if inputs.body_keypoints:  # The batches of truth may not know that these came in parts.
+        body = keypoints[:, : inputs.body_keypoints, :2]
+        boxes = np.where(np.isnan(boxes), np.concatenate([body.min(1), np.ptp(body, 1)], 1), boxes)
     return PredictionBatch(_spread(keypoints, present), _spread(scores, present), present, _spread(boxes, present))
 
 

@@ -1,5 +1,6 @@
 """Readers for COCO ground-truth and results files."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -70,7 +71,7 @@ def ground_truth_of(
     # The field decides, even against the labels; but WholeBody's counts the body alone.
     stated = np.array([None if with_parts else person.num_keypoints for person in people], float)
     videos = [image.vid_id if image.video_id is None else image.video_id for image in file.images]
-    return GroundTruth.from_arrays(
+    truth = GroundTruth.from_arrays(
         image_ids,
         keypoints,
         schema=chosen,
@@ -86,6 +87,7 @@ def ground_truth_of(
         image_fields={"file_name": [image.file_name for image in file.images], "video_id": videos},
         source=source,
     )
+    return dataclasses.replace(truth, body_keypoints=len(load_schema("coco"))) if with_parts else truth
 
 
 def read_predictions(path: PathLike) -> Predictions:
@@ -105,16 +107,16 @@ def predictions_of(results: Sequence[ResultRecord], source: str) -> Predictions:
     if not results:
         return Predictions([], [], [], source=source)
     scores = [result.score for result in results]
-    for problem in records_of.missing_values(scores, "result", "score", source):
+    for problem in records_of.missing_values(scores, "detection", "score", source):
         raise InputError(f"{problem}; {_SWAP_HINT}" if scores.count(None) == len(scores) else problem)
-    image_ids, category_ids = _image_and_category_ids(results, "result", source)
+    image_ids, category_ids = _image_and_category_ids(results, "detection", source)
     with_parts = records_of.has_parts(results[0])
     per_point = records_of.point_width(results[0], source)
     rows = records_of.keypoint_rows(results, with_parts)
     width = usual_width(rows)
     if not width:
-        raise InputError(f"{source}: result 0 (counting from 0): `keypoints` is not a list of numbers")
-    keypoints = records_of.read_table(rows, width, "result", "keypoints", source)
+        raise InputError(f"{source}: detection 0 (counting from 0): `keypoints` is not a list of numbers")
+    keypoints = records_of.read_table(rows, width, "detection", "keypoints", source)
     if per_point and not width % per_point:
         keypoints = keypoints.reshape(len(rows), -1, per_point)
     whole_scores = [result.wholebody_score for result in results] if with_parts else [None]
@@ -122,7 +124,7 @@ def predictions_of(results: Sequence[ResultRecord], source: str) -> Predictions:
         image_ids,
         keypoints,
         np.fromiter(scores, float, len(scores)),
-        records_of.read_boxes(results, "result", source),
+        records_of.read_boxes(results, "detection", source),
         category_ids,
         body_keypoints=(count_numbers(results[0].keypoints) or 0) // (per_point or 3) if with_parts else None,
         whole_scores=None if None in whole_scores else whole_scores,

@@ -1,68 +1,79 @@
-"""From packed results to matches. OKS is computed only for pairs that could reach a threshold."""
+"""From detections to matches. OKS is computed only for pairs that could reach a threshold."""
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from mhad_jax.devices import Placement
+from mhad_jax.numerics import take
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.host.packing import Packed, rank, tile_rows
-from mhad_jax.pose.kernels import oks as oks_kernels
-from mhad_jax.pose.kernels.matching import Pairs, area_lanes, match_pairs, threshold_lanes
+from mhad_jax.pose.host.matcher import Pairs, match_pairs
+from mhad_jax.pose.host.ranking import measure_all, rank, tile_rows
+from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.kernels.detections import Measures
+from mhad_jax.pose.kernels.lanes import counted_lanes, in_main_lane, threshold_lanes
+from mhad_jax.pose.kernels.matching import match_table
+from mhad_jax.pose.kernels.oks import mean_similarity, reach, touches
 from mhad_jax.pose.ordering import ascending, descending, ranges
 from mhad_jax.pose.protocol import Protocol
-from mhad_jax.tiling import Placement, Rows, map_rows, on_host, padded, padded_size
+from mhad_jax.tiling import Rows, map_rows, padded, padded_size
 
 _PAIRS_PER_TILE = 2**17
 _PAIRS_AT_ONCE = 2**19
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Candidates:
-    """Every pair at or above the lowest threshold, in the order that matching goes through them.
+class Matches:
+    """Every pair at or above the lowest threshold, in the order that matching went through them.
 
     Attributes:
-        order: The results that count, by category and then best first.
-        place, person, oks: For each pair: its result's position in `order`, its person and their OKS.
+        areas: Each detection's.
+        order: The detections that count, by category and then best first.
+        place, person, oks: For each pair: its detection's position in `order`, its person and their OKS.
+        won: For each pair, the lanes in which it matches.
+        counted: For each person, the lanes in which they are to be found.
     """
 
-    packed: Packed
-    protocol: Protocol
+    inputs: Inputs
+    areas: np.ndarray
     order: np.ndarray
     place: np.ndarray
     person: np.ndarray
     oks: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Matches:
-    """For each candidate pair, the lanes where it is a true positive and where it excuses its result.
-
-    Attributes:
-        counted: For each person, the lanes where they are to be found.
-    """
-
-    candidates: Candidates
-    found: np.ndarray
-    excused: np.ndarray
+    won: np.ndarray
     counted: np.ndarray
+
+    @property
+    def truth(self) -> GroundTruth:
+        return self.inputs.truth
+
+    @functools.cached_property
+    def true_positive(self) -> np.ndarray:
+        """For each pair, the lanes in which it matches a person who counts."""
+        return self.won & self.counted[self.person]
 
     @functools.cached_property
     def partner(self) -> np.ndarray:
-        """The result that found each person at the first threshold over all areas, or -1."""
-        pairs = np.flatnonzero(self.found & 1)
+        """The detection that found each person in the main lane, or -1."""
+        pairs = np.flatnonzero(in_main_lane(self.true_positive))
         partner = np.full(len(self.counted), -1)
-        partner[self.candidates.person[pairs]] = self.candidates.order[self.candidates.place[pairs]]
+        partner[self.person[pairs]] = self.order[self.place[pairs]]
         return partner
 
     @property
     def people(self) -> np.ndarray:
         """The people who are to be found over all areas."""
-        return np.flatnonzero(self.counted & 1)
+        return np.flatnonzero(in_main_lane(self.counted))
+
+    def among(self, people: np.ndarray) -> "Matches":
+        """The same pairs, matched again with everyone outside a mask ignored."""
+        ignored = self.truth.ignored | ~people
+        won, counted = _match(self.inputs, self.order, self.place, self.person, self.oks, ignored)
+        return dataclasses.replace(self, won=won, counted=counted)
 
 
 class _People(NamedTuple):
@@ -73,91 +84,96 @@ class _People(NamedTuple):
     sigmas: Array
 
 
-def find_candidates(packed: Packed, protocol: Protocol, placement: Placement) -> Candidates:
-    cutoff = float(protocol.cutoffs.min())
-    people, reach = _on_devices(packed.truth, cutoff, placement)
-    order = rank(packed, protocol.max_results)
-    place = np.full(len(packed.found), -1, np.int32)
+def find_matches(inputs: Inputs, placement: Placement, measures: Measures | None = None) -> Matches:
+    """Call it under `on_host`, with checked inputs that are on the host."""
+    measures = measures or measure_all(inputs, placement)
+    cutoff = float(inputs.protocol.cutoffs.min())
+    people, rectangles = _on_devices(inputs.truth, cutoff, placement)
+    order = rank(inputs)
+    place = np.full(len(inputs.image), -1, np.int32)
     place[order] = np.arange(len(order), dtype=np.int32)
 
-    result, person = _within_reach(packed, place >= 0, reach, placement)
-    rows = [Rows(packed.keypoints, result), Rows(person)]
-    oks = map_rows(_pair_oks, rows, placement, people, largest=tile_rows(packed.keypoints) // 4)
+    detection, person = _within_reach(inputs, measures.corners, place >= 0, rectangles, placement)
+    rows = [Rows(inputs.keypoints, detection), Rows(person)]
+    oks = map_rows(_pair_oks, rows, placement, people, largest=tile_rows(inputs.keypoints) // 4)
 
     # Reversed, so that the stable sorts put the later person first on equal OKS.
-    pairs = np.flatnonzero(oks >= cutoff)[::-1]
-    pairs = pairs[descending(oks[pairs])]
-    pairs = pairs[ascending(place[result[pairs]])]
-    return Candidates(packed, protocol, order, place[result[pairs]], person[pairs], oks[pairs])
+    kept = np.flatnonzero(oks >= cutoff)[::-1]
+    kept = kept[descending(oks[kept])]
+    kept = kept[ascending(place[detection[kept]])]
+    pairs = order, place[detection[kept]], person[kept], oks[kept]
+    return Matches(inputs, np.asarray(measures.area), *pairs, *_match(inputs, *pairs, inputs.truth.ignored))
 
 
-def match(candidates: Candidates, only: np.ndarray | None = None) -> Matches:
-    """Matches the candidates. With `only`, a mask of people, everyone else is ignored."""
-    truth, count = candidates.packed.truth, len(candidates.oks)
-    people = padded_size(_People, len(truth))
-    size = padded_size((_match, people, candidates.protocol), count)
-    ignored = truth.ignored if only is None else truth.ignored | ~only
-    with on_host():
-        found, excused, counted = _match(
-            *(padded(array, size) for array in (candidates.place, candidates.person, candidates.oks)),
-            np.int32(count),
-            *(padded(array, people) for array in (truth.areas, ignored, truth.crowd)),
-            candidates.protocol,
-        )
-    return Matches(
-        candidates, np.asarray(found)[:count], np.asarray(excused)[:count], np.asarray(counted)[: len(truth)]
-    )
+def _match(
+    inputs: Inputs, order: np.ndarray, place: np.ndarray, person: np.ndarray, oks: np.ndarray, ignored: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    truth, protocol, size = inputs.truth, inputs.protocol, padded_size(_People, len(inputs.truth))
+    people = [padded(array, size) for array in (truth.areas, ignored, truth.crowd)]
+    if Placement.host().is_accelerated:
+        # With no CPU to walk the pairs on, each goes to its place in the table of the device schedule.
+        by_scene = ascending(scene := inputs.scene[order])
+        ranks = np.empty(len(order), int)
+        ranks[by_scene] = np.arange(len(order)) - scene[by_scene].searchsorted(scene[by_scene])
+        table = np.zeros((ranks.max(initial=0) + 1, size))
+        table[ranks[place], person] = oks
+        scenes = truth.scene_starts[truth.scene]
+        scenes = np.concatenate([scenes, np.arange(len(truth), size, dtype=np.int32)])
+        won, counted = jax.device_get(_match_table(table, scenes, *people, protocol))
+        return won[ranks[place], person], counted[: len(truth)]
+    length = padded_size((_match_pairs, size, protocol), len(oks))
+    pairs = (padded(array, length) for array in (place, person, oks))
+    won, counted = _match_pairs(*pairs, np.int32(len(oks)), *people, protocol)
+    return np.asarray(won)[: len(oks)], np.asarray(counted)[: len(truth)]
 
 
 def _on_devices(truth: GroundTruth, cutoff: float, placement: Placement) -> tuple[_People, Array]:
     key = cutoff, placement.devices
     if key not in truth.prepared:
         size = padded_size(_People, len(truth))
-        label_counts = truth.labelled.sum(1, dtype=np.int32)
-        arrays = [padded(array, size) for array in (truth.keypoints, label_counts, truth.areas, truth.boxes)]
+        arrays = [padded(array, size) for array in (truth.keypoints, truth.label_counts, truth.areas, truth.boxes)]
         people = _People(*jax.device_put([*arrays, np.array(truth.schema.sigmas)], placement.replicated))
         truth.prepared[key] = (people, _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff))
     return truth.prepared[key]
 
 
 def _within_reach(
-    packed: Packed, kept: np.ndarray, reach: Array, placement: Placement
+    inputs: Inputs, corners: Any, kept: np.ndarray, rectangles: Array, placement: Placement
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Result and person of each pair that the bound cannot rule out, in the results' original order."""
-    truth = packed.truth
-    sizes = truth.scene_sizes[packed.scene] * kept
-    starts = truth.scene_starts[packed.scene]
+    """Detection and person of each pair that the bound cannot rule out, in the detections' original order."""
+    sizes = inputs.truth.scene_sizes[inputs.scene] * kept
+    starts = inputs.truth.scene_starts[inputs.scene]
     # Equal parts, because a short last one would need a tile size of its own.
     ends, total = np.cumsum(sizes), sizes.sum()
     cuts = np.searchsorted(ends, np.linspace(0, total, total // _PAIRS_AT_ONCE + 2, dtype=np.int64)[1:-1])
-    results, people = [], []
+    detections, people = [], []
     for first, last in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
-        result = np.repeat(np.arange(first, last, dtype=np.int32), sizes[first:last])
+        detection = np.repeat(np.arange(first, last, dtype=np.int32), sizes[first:last])
         person = ranges(starts[first:last], sizes[first:last])
-        rows = [Rows(packed.corners, result), Rows(person)]
-        near = np.flatnonzero(map_rows(_pair_touches, rows, placement, reach, largest=_PAIRS_PER_TILE))
-        results.append(result[near])
+        rows = [Rows(corners, detection), Rows(person)]
+        near = np.flatnonzero(map_rows(_pair_touches, rows, placement, rectangles, largest=_PAIRS_PER_TILE))
+        detections.append(detection[near])
         people.append(person[near])
-    return np.concatenate(results), np.concatenate(people)
+    return np.concatenate(detections), np.concatenate(people)
 
 
-_reach = jax.jit(oks_kernels.reach)
+_reach = jax.jit(reach)
 
 
 @jax.jit
-def _pair_touches(corners: Array, person: Array, reach: Array) -> Array:
-    return oks_kernels.touches(corners, _gather(reach, person))
+def _pair_touches(corners: Array, person: Array, rectangles: Array) -> Array:
+    return touches(corners, take(rectangles, person))
 
 
 @jax.jit
 def _pair_oks(poses: Array, person: Array, people: _People) -> Array:
-    keypoints, label_counts, areas, boxes = (_gather(array, person) for array in people[:4])
-    found = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
-    return oks_kernels.mean_similarity(found, keypoints, label_counts, areas, people.sigmas, boxes)
+    keypoints, label_counts, areas, boxes = (take(array, person) for array in people[:4])
+    detected = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
+    return mean_similarity(detected, keypoints, label_counts, areas, people.sigmas, boxes)
 
 
 @functools.partial(jax.jit, static_argnames="protocol")
-def _match(
+def _match_pairs(
     place: Array,
     person: Array,
     oks: Array,
@@ -166,10 +182,14 @@ def _match(
     ignored: Array,
     crowd: Array,
     protocol: Protocol,
-) -> tuple[Array, Array, Array]:
-    counted = jnp.where(ignored, np.uint32(0), area_lanes(areas, protocol))
-    return *match_pairs(Pairs(place, person, threshold_lanes(oks, protocol), count), counted, crowd), counted
+) -> tuple[Array, Array]:
+    counted = counted_lanes(areas, ignored, protocol)
+    return match_pairs(Pairs(place, person, threshold_lanes(oks, protocol), count), counted, crowd), counted
 
 
-def _gather(table: Array, rows: Array) -> Array:
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+@functools.partial(jax.jit, static_argnames="protocol")
+def _match_table(
+    oks: Array, scene: Array, areas: Array, ignored: Array, crowd: Array, protocol: Protocol
+) -> tuple[Array, Array]:
+    counted = counted_lanes(areas, ignored, protocol)
+    return match_table(oks, counted, crowd, scene, len(scene), protocol), counted

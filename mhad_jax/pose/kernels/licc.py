@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Real, Shaped
 
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 from mhad_jax.numerics import as_floats, ratio, reduce_together
 from mhad_jax.pose.schema import Schema, load_schema
 
@@ -25,6 +26,11 @@ class Outcomes(NamedTuple):
     wins: Bool[Array, "*batch K"]
     ties: Bool[Array, "*batch K"]
     rival: Int[Array, "*batch K"]
+
+
+def confidences_of(poses: Real[Array, "*batch K C"]) -> Real[Array, "*batch K"]:
+    """Poses without any get a constant one, which makes LiCC NaN."""
+    return poses[..., 2] if poses.shape[-1] == 3 else jnp.zeros_like(poses[..., 0])
 
 
 def outcomes(confidences: Real[Array, "*batch K"], schema: Schema) -> Outcomes:
@@ -55,6 +61,7 @@ def tally(
 
 
 @jax.jit
+@on_any_mesh()
 def figures(counts: Real[Array, "*batch 6"], scorable: Bool[ArrayLike, "*#batch"] = True) -> dict[str, Array]:
     """The three LiCC figures and the share of ties, from summed tallies. NaN where not `scorable`."""
     passed, tied, compared, due, partnerless, labelled = jnp.moveaxis(counts.astype(float), -1, 0)
@@ -95,6 +102,7 @@ def paired_tally(
 
 
 @functools.partial(jax.jit, static_argnames="schema")
+@on_any_mesh()
 def licc(
     confidences: Real[ArrayLike, "*batch K"],
     visibility: Shaped[ArrayLike, "*batch K"],

@@ -1,15 +1,14 @@
-"""COCO's greedy matching, for every threshold and area range at once.
+"""COCO's greedy matching, for all scenes and lanes at once, in a loop of fixed length.
 
-Results take turns, best score first. Each takes the free person with the highest OKS at or above
+Detections take turns, best score first. Each takes the free person with the highest OKS at or above
 the threshold (the later person on a tie), and an ignored person only if no other is to be had.
 A crowd is never used up.
 
-The kernel walks a list of candidate pairs, so its cost follows the pairs that could match and
-not the size of the largest image. Each matching is one bit, a *lane*, of a uint32.
+The tables have a row for each rank and a column for each person: entry (r, p) pairs person p with
+the r-th best detection of their own scene. So no scene is padded to the size of another.
 """
 
-import functools
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,117 +16,75 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped, UInt32
 
-from mhad_jax.pose.protocol import Protocol
-
-_ALL_LANES = np.uint32(2**32 - 1)
-
-
-class Pairs(NamedTuple):
-    """Candidate pairs: by result, best score first, and for each result in order of preference.
-
-    Attributes:
-        lanes: The lanes whose threshold the pair's OKS meets.
-        length: How many entries are real; the rest are padding.
-    """
-
-    result: Int[Array, " E"]
-    person: Int[Array, " E"]
-    lanes: UInt32[Array, " E"]
-    length: Int[Array, ""]
+from mhad_jax.meshes import on_any_mesh
+from mhad_jax.numerics import float_bits, take
+from mhad_jax.pose.kernels.lanes import NO_LANES, in_lanes, threshold_lanes
+from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 
 
-def match_pairs(
-    pairs: Pairs, counted: UInt32[Array, " G"], crowd: Bool[Array, " G"]
-) -> tuple[UInt32[Array, " E"], UInt32[Array, " E"]]:
-    """The lanes in which each pair is a true positive, and those in which it matches an ignored person.
-
-    `counted` holds the lanes in which each person is not ignored.
-    """
-    size = len(pairs.result)
-    position = jnp.arange(size, dtype=jnp.int32)
-    ends_turn = (pairs.result != jnp.roll(pairs.result, -1)) | (position + 1 == pairs.length)
-    # A result goes through its pairs twice: for people who count, then for ignored ones.
-    offers = jnp.concatenate([pairs.lanes & counted[pairs.person], pairs.lanes & ~counted[pairs.person]])
-    keeps = jnp.where(crowd[pairs.person], np.uint32(0), _ALL_LANES)
-
-    def load(entry: Array, again: Array, taken: Array) -> tuple[Array, ...]:
-        person = _read(pairs.person, entry)
-        offer = _read(offers, entry + again * size)
-        return person, offer, _read(taken, person), _read(keeps, entry), _read(ends_turn, entry)
-
-    # Each step loads the next one's values. That lets XLA compile the loop as a single CPU
-    # kernel, at 5 ns a step and not 1,000.
-    def step(state: tuple) -> tuple:
-        entry, again, first, unmatched, taken, won, (person, offer, held, keep, is_last) = state
-        gained = offer & unmatched & ~held
-        taken = _write(taken, person, held | (gained & keep))
-        won = _write(won, entry + again * size, gained)
-        repeat, done = is_last & (again == 0), is_last & (again == 1)
-        entry = jnp.where(repeat, first, entry + 1)
-        again = jnp.where(is_last, 1 - again, again)
-        unmatched = jnp.where(done, _ALL_LANES, unmatched & ~gained)
-        return entry, again, jnp.where(done, entry, first), unmatched, taken, won, load(entry, again, taken)
-
-    zero, taken = jnp.zeros_like(pairs.length, jnp.int32), jnp.zeros_like(offers, shape=counted.shape)
-    every_lane = jnp.full_like(offers, _ALL_LANES, shape=())
-    start = zero, zero, zero, every_lane, taken, jnp.zeros_like(offers), load(zero, zero, taken)
-    won = lax.while_loop(lambda state: state[0] < pairs.length, step, start)[5]
-    return won[:size], won[size:]
-
-
-def pairs_of_matrix(similarity: Float[Array, "D G"], lanes: UInt32[Array, "D G"]) -> Pairs:
-    """The pairs of one image that have a lane. Rows must be in order of score."""
-    preference = jnp.argsort(similarity, axis=1, stable=True)[:, ::-1].astype(jnp.int32)
-    lanes = jnp.take_along_axis(lanes, preference, axis=1).ravel()
-    (kept,) = jnp.nonzero(lanes, size=lanes.size)
-    result = (kept // similarity.shape[1]).astype(jnp.int32)
-    return Pairs(result, preference.ravel()[kept], lanes[kept], jnp.count_nonzero(lanes).astype(jnp.int32))
-
-
-def threshold_lanes(similarity: Array, protocol: Protocol) -> UInt32[Array, "..."]:
-    """The lanes whose threshold each OKS meets."""
-    meets = [similarity >= float(cutoff) for cutoff in protocol.cutoffs]
-    return _lanes_where(meets, protocol.lane_bits.sum(0, dtype=np.uint32))
-
-
-def area_lanes(area: Array, protocol: Protocol) -> UInt32[Array, "..."]:
-    """The lanes whose range holds each area."""
-    inside = [(area >= smallest) & (area <= largest) for smallest, largest in protocol.area_ranges]
-    return _lanes_where(inside, protocol.lane_bits.sum(1, dtype=np.uint32))
-
-
-def in_lanes(lanes: UInt32[Array, "..."], bits: np.ndarray) -> Bool[Array, "..."]:
-    """Whether each of `bits` is set, on new trailing axes."""
-    return (lanes.reshape(lanes.shape + (1,) * bits.ndim) & bits.reshape((1,) * lanes.ndim + bits.shape)) != 0
+def match_table(
+    oks: Float[Array, "R G"],
+    counted: UInt32[Array, " G"],
+    crowd: Bool[Array, " G"],
+    scene: Int[Array, " G"],
+    scenes: int,
+    protocol: Protocol,
+) -> UInt32[Array, "R G"]:
+    """The lanes in which each pair matches. Where a scene has no detection of some rank, `oks` must be 0."""
+    # All 32 bits make whole vectors, and so are quicker than the 30 that are used.
+    return _take_turns(float_bits(oks), threshold_lanes(oks, protocol), counted, crowd, scene, scenes, 32)
 
 
 @jax.jit
+@on_any_mesh()
 def greedy_match(
     similarity: Real[ArrayLike, "D G"],
     threshold: Real[ArrayLike, ""] = 0.5,
     ignored: Shaped[ArrayLike, " G"] | None = None,
     crowd: Shaped[ArrayLike, " G"] | None = None,
 ) -> Int[Array, " D"]:
-    """The person that each result of one image matches, or -1. Rows must be in order of score."""
+    """The person that each detection of one image matches, or -1. Rows must be in order of score."""
     matrix = jnp.asarray(similarity)
-    results, people = matrix.shape
-    unmatched = jnp.full(results, -1, jnp.int32)
+    detections, people = matrix.shape
     if not matrix.size:
-        return unmatched
+        return jnp.full(detections, -1, jnp.int32)
     is_ignored, is_crowd = (jnp.zeros(people, bool) if x is None else jnp.asarray(x, bool) for x in (ignored, crowd))
-    pairs = pairs_of_matrix(matrix, (matrix >= threshold).astype(jnp.uint32))
-    found, excused = match_pairs(pairs, (~(is_ignored | is_crowd)).astype(jnp.uint32), is_crowd)
-    return unmatched.at[pairs.result].max(jnp.where((found | excused) != 0, pairs.person, -1))
+    preference = jnp.argsort(jnp.argsort(matrix, axis=1, stable=True), axis=1).astype(jnp.int32)
+    eligible, counted = (matrix >= threshold).astype(jnp.uint32), (~(is_ignored | is_crowd)).astype(jnp.uint32)
+    won = _take_turns(preference, eligible, counted, is_crowd, jnp.zeros(people, jnp.int32), 1, 1)
+    return jnp.where(won.any(1), won.argmax(1), -1).astype(jnp.int32)
 
 
-def _lanes_where(conditions: list[Array], lanes: np.ndarray) -> Array:
-    chosen = [jnp.where(holds, bits, np.uint32(0)) for holds, bits in zip(conditions, lanes, strict=True)]
-    return functools.reduce(jnp.bitwise_or, chosen)
+def _take_turns(
+    preference: Array, eligible: Array, counted: Array, crowd: Array, scene: Array, scenes: int, lanes: int
+) -> Array:
+    """`preference` holds integers whose two highest bits are clear."""
+    bits = np.uint32(1) << np.arange(lanes, dtype=np.uint32)
+    priority = np.array(1 << (8 * preference.dtype.itemsize - 2), preference.dtype)
 
+    def bid(standing: Array, bids: Array) -> tuple[Array, Array]:
+        """Each scene's greatest bid in each lane, and who made it."""
+        options: dict[str, Any] = {"mode": "promise_in_bounds", "indices_are_sorted": True}
+        greatest = standing.at[scene].max(bids, wrap_negative_indices=False, **options)
+        return greatest, bids == take(greatest, scene)
 
-def _read(array: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    def turn(state: tuple[Array, Array], row: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        (taken, latest), (liking, allowed, ticket) = state, row
+        bids = liking[:, None] | jnp.where(in_lanes(counted, bits), priority, 0)
+        is_taken = in_lanes(taken, bits)
+        bids = jnp.where(in_lanes(allowed, bits) & ~is_taken, bids, -1)
+        _, is_favourite = bid(jnp.zeros_like(bids, shape=latest.shape), bids)
+        latest, is_chosen = bid(latest, jnp.where(is_favourite, ticket[:, None], -1))
+        flags = is_chosen, is_taken | (is_chosen & ~crowd[:, None])
+        won, taken = (jnp.where(each, bits[None], NO_LANES).sum(1, dtype=jnp.uint32) for each in flags)
+        return (taken, latest), won
 
+    def take_turns(unroll: int) -> Array:
+        # Tickets break ties. They rise from turn to turn, so the table of the latest never needs clearing.
+        tickets = jnp.arange(eligible.size, dtype=jnp.int32).reshape(eligible.shape)
+        nobody = jnp.zeros_like(eligible[0] & counted)
+        start = nobody, jnp.zeros_like(nobody, jnp.int32, shape=(scenes, lanes))
+        return lax.scan(turn, start, (preference, eligible, tickets), unroll=unroll)[1]
 
-def _write(array: Array, index: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+    # Unrolled, a turn is four launches and not eleven. A CPU would only take longer to compile it.
+    return lax.platform_dependent(cpu=lambda: take_turns(1), default=lambda: take_turns(MAX_RESULTS))

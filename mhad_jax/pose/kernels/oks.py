@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 from mhad_jax.errors import InputError
+from mhad_jax.meshes import on_any_mesh
 from mhad_jax.numerics import as_floats, fence, reduce_together
 from mhad_jax.pose.protocol import SPACING
 
@@ -25,6 +26,7 @@ def keypoint_similarity(offsets: tuple[Array, Array], area: Array, sigmas: Array
 
 
 @jax.jit
+@on_any_mesh(item_axes=2)
 def oks(
     predicted: Real[ArrayLike, "*#batch K C"],
     truth: Real[ArrayLike, "*#batch K 3"],
@@ -62,6 +64,8 @@ def mean_similarity(
     return total / jnp.where(count == 0, len(sigmas), count).astype(total.dtype)
 
 
+@jax.jit
+@on_any_mesh(item_axes=2)
 def oks_matrix(
     predicted: Real[ArrayLike, "D K C"],
     truth: Real[ArrayLike, "G K 3"],
@@ -69,7 +73,7 @@ def oks_matrix(
     sigmas: Sigmas,
     boxes: Real[ArrayLike, "G 4"] | None = None,
 ) -> Float[Array, "D G"]:
-    """The OKS of each of an image's D results with each of its G people."""
+    """The OKS of each of an image's D detections with each of its G people."""
     return jax.vmap(
         lambda pose: oks(jnp.broadcast_to(pose, (*jnp.shape(areas), *pose.shape)), truth, areas, sigmas, boxes)
     )(jnp.asarray(predicted))
@@ -86,12 +90,6 @@ def extent(poses: Real[Array, "*batch K C"]) -> tuple[Float[Array, "*batch 4"], 
         [_lesser, _lesser, _greater, _greater, jnp.add],
     )
     return jnp.stack(corners, -1), total == 0
-
-
-def result_area(corners: Array, box: Array | None = None) -> Array:
-    """The area of a result's own box if it has one (NaN if not), else that of its extent."""
-    area = (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])
-    return area if box is None else jnp.where(jnp.isnan(box[..., 2]), area, box[..., 2] * box[..., 3])
 
 
 def reach(truth: Array, area: Array, sigmas: Array, box: Array, cutoff: Array) -> Float[Array, "*batch 4"]:

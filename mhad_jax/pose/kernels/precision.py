@@ -1,23 +1,25 @@
 """Interpolated precision, recall and their summaries, as COCO defines them.
 
-Results are in order of score along axis 0. Where there are no people to find, values are NaN.
+Detections are by category, and then in order of score. Where there are no people to find, values are NaN.
 
-Results are walked in short blocks, side by side, so running totals are stored only for each block.
+They are walked in short blocks, side by side, so running totals are stored only for each block.
 """
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
-from mhad_jax.numerics import ratio
+from mhad_jax.meshes import on_any_mesh
+from mhad_jax.numerics import ratio, take
 from mhad_jax.pose.protocol import AREA_NAMES, RECALL_LEVELS, SPACING, Protocol
 
+SUMMARIES = tuple(f"{name}{part}" for name in ("ap", "ar") for part in ("", "50", "75", "_medium", "_large"))
 _BLOCK = 8
 _PERCENTS = np.arange(101, dtype=np.int32)
 # linspace puts ten levels, such as 0.35000000000000003, just above the fraction that they stand for.
@@ -25,115 +27,146 @@ _ROUNDED_UP = np.greater(RECALL_LEVELS, _PERCENTS / 100)
 
 
 class Curves(NamedTuple):
-    """Precision at 101 levels of recall, final recall, and the result that first reaches each level.
+    """By threshold, level of recall, category and area range, as pycocotools has them.
 
-    For a level that is never reached, `reached_at` lies past the last result.
+    `reached_at` is the rank, within its category, of the detection that first reaches each level; past
+    the last one for a level that is never reached.
     """
 
-    precision: Float[Array, "*lanes 101"]
-    recall: Float[Array, "*lanes"]
-    reached_at: Int[Array, "*lanes 101"]
+    precision: Float[Array, "T 101 C A"]
+    recall: Float[Array, "T C A"]
+    reached_at: Int[Array, "T 101 C A"]
 
 
-class _Results(NamedTuple):
-    found: Array
-    false: Array
-    weights: Array | None
-    unlisted: Array | None
+class Ranked(NamedTuple):
+    """The lanes in which each detection is a true and a false positive.
 
-    def counts(self, bits: np.ndarray) -> tuple[Array, ...]:
-        """What each result adds to the true and the false positives of each lane."""
+    Attributes:
+        skipped: Detections that match nobody in any lane may be left out. This then counts, for each
+            area range, the false positives among them between each listed detection and the one before.
+        weights: How many times each detection counts.
+    """
+
+    true_positive: Any
+    false_positive: Any
+    skipped: Any = None
+    weights: Any = None
+
+    def counts(self, bits: np.ndarray) -> tuple[Array, Array]:
+        """What each detection adds to the true and the false positives of each lane."""
         weights = np.int32(1) if self.weights is None else self.weights
-        lanes = jnp.expand_dims(bits, tuple(range(self.found.ndim - bits.ndim)))
-        return tuple(jnp.where((each & lanes) != 0, weights, np.int32(0)) for each in (self.found, self.false))
+        lanes = jnp.expand_dims(bits, tuple(range(self.true_positive.ndim - bits.ndim)))
+        hits, misses = (jnp.where((each & lanes) != 0, weights, np.int32(0)) for each in self[:2])
+        return hits, misses if self.skipped is None else misses + self.skipped
+
+
+class _Walked(NamedTuple):
+    hits: Array
+    misses: Array
+    best_precision: Array
+    short_of_level: Array
 
 
 @jax.jit
+@on_any_mesh()
 def precision_recall(
     true_positive: Shaped[ArrayLike, " N"], false_positive: Shaped[ArrayLike, " N"], people: Int[ArrayLike, ""]
 ) -> tuple[Float[Array, " 101"], Float[Array, ""]]:
-    """Interpolated precision and final recall, for results in order of score. AP is the former's mean.
+    """Interpolated precision and final recall, for detections in order of score. AP is the former's mean.
 
-    A result that is neither kind of positive is ignored.
+    A detection that is neither kind of positive is ignored.
     """
-    found, false = (jnp.asarray(x, bool).astype(jnp.uint32) for x in (true_positive, false_positive))
-    curves = lane_curves(found, false, jnp.asarray(people, jnp.int32)[None], np.ones((1, 1), np.uint32))
-    return curves.precision[0, 0], curves.recall[0, 0]
+    ranked = Ranked(*(jnp.asarray(x, bool).astype(jnp.uint32) for x in (true_positive, false_positive)))
+    curves = lane_curves(ranked, jnp.asarray(people, jnp.int32)[None, None], np.ones((1, 1), np.uint32))
+    return curves.precision[0, :, 0, 0], curves.recall[0, 0, 0]
 
 
 def lane_curves(
-    found: UInt32[Array, " N"],
-    false: UInt32[Array, " N"],
-    people: Int[Array, " A"],
-    bits: np.ndarray,
-    unlisted: Int[Array, "N A"] | None = None,
-    weights: Int[Array, " N"] | None = None,
+    ranked: Ranked, people: Int[Array, "C A"], bits: np.ndarray, edges: Int[Array, " E"] | None = None
 ) -> Curves:
-    """The curves of the (A, T) lanes in `bits`, from the lanes where each result is true or false positive.
-
-    Results that match nobody in any lane may be left out: `unlisted` then counts, for each area
-    range, the false positives among them that rank above each listed result. A result with a
-    weight counts that many times.
-    """
-    blocks = jax.tree.map(_in_blocks, _Results(found, false, weights, None))
-    if unlisted is not None:
-        blocks = blocks._replace(unlisted=_in_blocks(unlisted, "edge"))
+    """The curves of the (A, T) lanes in `bits`. With several categories, `edges` says where each starts and ends."""
+    categories = len(people)
+    blocks, category, first, last = _in_blocks(ranked, None if categories == 1 else edges)
     hits, misses = (counts.sum(0, dtype=jnp.int32) for counts in blocks.counts(bits))
-    hits_after, misses_after = _running(hits, jnp.add, lax.cumsum), _running(misses, jnp.add, lax.cumsum)
-    starts = hits_after - hits, misses_after - misses
-    best_from = _running(_walk(blocks, starts, bits, 0)[0], jnp.maximum, lax.cummax, reverse=True)
+    hits_after, misses_after = _running_sum(hits), _running_sum(misses)
+    before = hits_after - hits, misses_after - misses
+    earlier_hits = before[0][first]
+    starts = tuple(each if categories == 1 else each - take(each[first], category) for each in before)
+    best_from = _best_from_here(_walk(blocks, starts, bits, 0).best_precision, None if categories == 1 else category)
 
     # A level's precision is the best in the rest of the block that reaches it, or in any later block.
-    needed = jnp.broadcast_to(jax.vmap(_hits_needed, out_axes=1)(people)[..., None], (len(_PERCENTS), *bits.shape))
-    block = jax.vmap(jax.vmap(jnp.searchsorted, 1, 1), 1, 1)(hits_after, needed)
+    def by_level(values: Array) -> Array:
+        return jnp.broadcast_to(values, (categories, len(_PERCENTS), *bits.shape)).reshape(-1, *bits.shape)
+
+    needed = by_level(jax.vmap(jax.vmap(_hits_needed, out_axes=1))(people)[..., None])
+    low, high = (by_level(each[:, None, None, None]) for each in (first, last))
+    block = _first_reaching(hits_after, needed + by_level(earlier_hits[:, None])).clip(low, high)
     reaching = jax.tree.map(lambda rows: jnp.take_along_axis(rows, block[None], 1, mode="clip"), blocks)
-    best, short = _walk(reaching, tuple(jnp.take_along_axis(x, block, 0, mode="clip") for x in starts), bits, needed)
-    precision = jnp.maximum(best, jnp.take_along_axis(best_from, block + 1, 0, mode="fill", fill_value=0))
+    walked = _walk(reaching, tuple(jnp.take_along_axis(x, block, 0, mode="clip") for x in starts), bits, needed)
+    later = jnp.where(block < high, jnp.take_along_axis(best_from, block + 1, 0, mode="clip"), 0)
+    precision, reached_at = (
+        each.reshape(categories, -1, *bits.shape).transpose(3, 1, 0, 2)
+        for each in (jnp.maximum(walked.best_precision, later), (block - low) * _BLOCK + walked.short_of_level)
+    )
+    found = (hits_after[last] - earlier_hits).transpose(2, 0, 1)
     return Curves(
-        jnp.where(people[:, None, None] == 0, jnp.nan, jnp.moveaxis(precision, 0, -1)),
-        ratio(hits_after[-1].astype(float), people[:, None].astype(float)),
-        jnp.moveaxis(block * _BLOCK + short, 0, -1),
+        jnp.where(people[None, None] == 0, jnp.nan, precision),
+        ratio(found.astype(float), people[None].astype(float)),
+        reached_at,
     )
 
 
-@functools.partial(jax.jit, static_argnames="protocol")
-def summaries(
-    precision: Float[Array, "C A T 101"], recall: Float[Array, "C A T"], protocol: Protocol
-) -> dict[str, Array]:
+def summaries(curves: Curves, protocol: Protocol) -> dict[str, Array]:
     """COCO's ten figures (fewer, given fewer area ranges), over the categories that have people."""
     figures = {}
-    for name, values in (("ap", precision.mean(-1)), ("ar", recall)):
+    for name, values in (("ap", curves.precision.mean(1)), ("ar", curves.recall)):
         known = ~jnp.isnan(values)
-        table = ratio(jnp.where(known, values, 0).sum(0), known.sum(0).astype(values.dtype))
-        figures[name] = table[0].mean()
+        table = ratio(jnp.where(known, values, 0).sum(1), known.sum(1).astype(values.dtype))
+        by_area = table.mean(0)
+        figures[name] = by_area[0]
         for percent in (50, 75):
             at = np.flatnonzero(np.isclose(protocol.thresholds, percent / 100, rtol=0, atol=1e-12))
-            figures[f"{name}{percent}"] = table[0, at[0]] if len(at) else jnp.full_like(table[0, 0], jnp.nan)
-        for area in range(1, len(table)):
-            figures[f"{name}_{AREA_NAMES[area]}"] = table[area].mean()
+            figures[f"{name}{percent}"] = table[at[0], 0] if len(at) else jnp.full_like(table[0, 0], jnp.nan)
+        for area in range(1, len(by_area)):
+            figures[f"{name}_{AREA_NAMES[area]}"] = by_area[area]
     return figures
 
 
-def _in_blocks(values: Array, padding: str = "constant") -> Array:
-    """(_BLOCK, blocks, 1 or A, 1), which broadcasts against the lanes."""
-    rows = values if values.ndim == 2 else values[:, None]
-    rows = jnp.pad(rows, ((0, -len(rows) % _BLOCK if len(rows) else _BLOCK), (0, 0)), padding)
-    return rows.reshape(-1, _BLOCK, rows.shape[1], 1).swapaxes(0, 1)
+def _in_blocks(ranked: Ranked, edges: Array | None) -> tuple[Ranked, Array, Array, Array]:
+    """Each field as (_BLOCK, blocks, 1 or A, 1); each block's category; and each category's first and last block.
+
+    No block holds two categories. Padding is 0, which adds nothing to any count.
+    """
+    count = len(ranked.true_positive)
+    size = count // _BLOCK + (1 if edges is None else len(edges) - 1)
+    rows = jax.tree.map(lambda values: values if values.ndim == 2 else values[:, None], ranked)
+    if edges is None:
+        category, first, last = jnp.zeros(size, jnp.int32), jnp.zeros(1, jnp.int32), jnp.full(1, size - 1, jnp.int32)
+        rows = jax.tree.map(lambda values: jnp.pad(values, ((0, size * _BLOCK - count), (0, 0))), rows)
+    else:
+        lengths = jnp.maximum(1, -(-jnp.diff(edges) // _BLOCK))
+        last = jnp.cumsum(lengths, dtype=jnp.int32) - 1
+        first = last + 1 - lengths
+        category = jnp.searchsorted(last[:-1], jnp.arange(size), method="scan_unrolled")
+        slot = jnp.arange(size * _BLOCK, dtype=jnp.int32).reshape(size, _BLOCK)
+        source = slot + take(edges[:-1] - first * _BLOCK, category)[:, None]
+        source = jnp.where(source < take(edges[1:], category)[:, None], source, count).ravel()
+        rows = jax.tree.map(lambda values: values.at[source].get(mode="fill", fill_value=0), rows)
+    return jax.tree.map(lambda values: values.reshape(size, _BLOCK, -1, 1).swapaxes(0, 1), rows), category, first, last
 
 
-def _walk(blocks: _Results, starts: tuple[Array, ...], bits: np.ndarray, needed: Array | int) -> tuple[Array, ...]:
-    """In each block: the best precision once there are `needed` hits, and how many results come before that."""
+def _walk(blocks: Ranked, starts: tuple[Array, ...], bits: np.ndarray, needed: Array | int) -> _Walked:
+    """In each block: the best precision once there are `needed` hits, and how many detections come before that."""
 
-    def step(state: tuple[Array, ...], results: _Results) -> tuple[tuple[Array, ...], None]:
-        hits, misses, best, short = state
-        hit, miss = results.counts(bits)
-        hits, misses = hits + hit, misses + miss
-        ranked = hits + misses if results.unlisted is None else hits + misses + results.unlisted
-        precision = jnp.where(hits < needed, 0, hits.astype(float) / (ranked.astype(float) + SPACING))
-        return (hits, misses, jnp.maximum(best, precision), short + (hits < needed)), None
+    def step(so_far: _Walked, detections: Ranked) -> tuple[_Walked, None]:
+        hit, miss = detections.counts(bits)
+        hits, misses = so_far.hits + hit, so_far.misses + miss
+        precision = jnp.where(hits < needed, 0, hits.astype(float) / ((hits + misses).astype(float) + SPACING))
+        best = jnp.maximum(so_far.best_precision, precision)
+        return _Walked(hits, misses, best, so_far.short_of_level + (hits < needed)), None
 
-    start = *starts, jnp.zeros_like(starts[0], float), jnp.zeros_like(starts[0])
-    return lax.scan(step, start, blocks, unroll=True)[0][2:]
+    start = _Walked(starts[0], starts[1], jnp.zeros_like(starts[0], float), jnp.zeros_like(starts[0]))
+    return lax.scan(step, start, blocks, unroll=True)[0]
 
 
 def _hits_needed(people: Int[Array, ""]) -> Int[Array, " 101"]:
@@ -143,10 +176,39 @@ def _hits_needed(people: Int[Array, ""]) -> Int[Array, " 101"]:
     return hundreds * _PERCENTS + whole + ((fraction > 0) | _ROUNDED_UP)
 
 
-def _running(values: Array, combine: Callable, parallel: Callable, reverse: bool = False) -> Array:
-    """A cumulative reduction of non-negative values: on CPU a plain loop runs and compiles faster."""
+# On a CPU, a plain loop runs and compiles faster than each of the parallel forms below.
+def _first_reaching(totals: Array, needed: Array) -> Array:
+    def search(method: str) -> Callable[[Array, Array], Array]:
+        return jax.vmap(jax.vmap(functools.partial(jnp.searchsorted, method=method), 1, 1), 1, 1)
 
+    return lax.platform_dependent(totals, needed, cpu=search("scan"), default=search("scan_unrolled"))
+
+
+def _running_sum(values: Array) -> Array:
     def loop(rows: Array) -> Array:
-        return lax.scan(lambda a, b: (combine(a, b),) * 2, jnp.zeros_like(rows[0]), rows, reverse=reverse)[1]
+        return lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(rows[0]), rows)[1]
 
-    return lax.platform_dependent(values, cpu=loop, default=functools.partial(parallel, axis=0, reverse=reverse))
+    return lax.platform_dependent(values, cpu=loop, default=functools.partial(lax.cumsum, axis=0))
+
+
+def _best_from_here(values: Array, category: Array | None) -> Array:
+    """The greatest of each block's values and those of later blocks in its category. None are negative."""
+    ends = None if category is None else (category != jnp.roll(category, -1))[:, None, None]
+
+    def join(later: tuple[Array, Any], here: tuple[Array, Any]) -> tuple[Array, Any]:
+        if here[1] is None:
+            return jnp.maximum(later[0], here[0]), None
+        return jnp.maximum(jnp.where(here[1], 0, later[0]), here[0]), later[1] | here[1]
+
+    def loop(rows: Array, ends: Array | None) -> Array:
+        def step(best: Array, row: tuple[Array, Any]) -> tuple[Array, Array]:
+            return (join((best, False), row)[0],) * 2
+
+        return lax.scan(step, jnp.zeros_like(rows[0]), (rows, ends), reverse=True)[1]
+
+    def parallel(rows: Array, ends: Array | None) -> Array:
+        if ends is None:
+            return lax.cummax(rows, axis=0, reverse=True)
+        return lax.associative_scan(join, (rows, ends), reverse=True)[0]
+
+    return lax.platform_dependent(values, ends, cpu=loop, default=parallel)

@@ -1,0 +1,107 @@
+"""Noticing arrays that do not belong together, from a few of their sequences.
+
+Each check names a slip only where it explains what is seen, so that a bad model still gets its bad score.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mhad_jax.errors import InputError
+from mhad_jax.motion.inputs import Sequences
+from mhad_jax.motion.units import MILLIMETRES
+
+_SAMPLED_SEQUENCES, _SAMPLED_FRAMES = 16, 31
+_LARGEST_BODY_METRES = 10
+_LARGEST_VALUE = 1e100
+
+
+def sample(array: Any, role: str) -> Any:
+    """The part of an (N, T, K, D) array that the checks look at. It works in NumPy and inside `jit`."""
+    rows, frames = array[:: -(-len(array) // _SAMPLED_SEQUENCES)], array.shape[1]
+    if role == "targets":
+        return rows if frames <= _SAMPLED_FRAMES else rows[:, np.append(np.arange(_SAMPLED_FRAMES), frames - 1)]
+    return rows[:, :1] if role == "predictions" else rows[:, np.array([0, max(0, frames - 2), frames - 1])]
+
+
+def check_samples(
+    inputs: Mapping[str, Sequences],
+    samples: Mapping[str, np.ndarray],
+    joint_mask: np.ndarray | None,
+    unit: str | None,
+    check_unit: bool,
+) -> None:
+    """Masked joints are left out. Values that are not finite are left for `evaluate` to name."""
+    joints = slice(None) if joint_mask is None else joint_mask
+    values = {role: np.asarray(each[:, :, joints], np.float64) for role, each in samples.items()}
+    values = {role: each for role, each in values.items() if np.abs(each).max() < _LARGEST_VALUE}
+    if "targets" not in values:
+        return
+    if check_unit and "predictions" in values:
+        _check_same_unit(inputs["predictions"].name, values["predictions"][:, 0], values["targets"][:, 0], unit)
+    if "observed" in values and (problem := _discontinuity(values["observed"], values["targets"])):
+        raise InputError(f"{inputs['observed'].name}: must be the frames just before the targets, but {problem}")
+
+
+def check_metres(frames: np.ndarray, name: str, remedy: str) -> None:
+    """Refuses (frames, K, D) poses whose joints lie too far apart to be in metres."""
+    poses = np.asarray(frames[:: -(-len(frames) // _SAMPLED_SEQUENCES)], np.float64)
+    if (np.ptp(np.nan_to_num(poses, posinf=0, neginf=0), axis=1).max(-1) > _LARGEST_BODY_METRES).mean() > 0.5:
+        raise InputError(f"{name}: too large to be in metres; {remedy}")
+
+
+def state_unit(setting: str) -> str:
+    return f"state `{setting}` (--{setting}=cm or mm)"
+
+
+def _check_same_unit(name: str, predicted: np.ndarray, true: np.ndarray, unit: str | None) -> None:
+    """Refuses poses that resemble their targets only after a change of unit, where they are or once centred."""
+    if _resemble(predicted, true, 1, 0.25):
+        return
+    shapes = [each - each.mean(1, keepdims=True) for each in (predicted, true)]
+    factors = [size / MILLIMETRES[unit] for size in MILLIMETRES.values()] if unit else [1e-3, 0.01, 0.1, 10, 100, 1e3]
+    for factor in factors:
+        # A model early in its training may give a tenth of the right answer, so that factor must fit closely.
+        is_near = 0.05 < factor < 20
+        fits = _resemble(shapes[0], shapes[1], factor, 0.05 if is_near else 0.25)
+        if factor != 1 and (fits or (not is_near and _resemble(predicted, true, factor, 0.25))):
+            raise InputError(
+                f"{name}: about {1 / factor:g} times the size of the targets, so probably in another "
+                "unit; state `prediction_unit` (--prediction_unit=m, cm or mm)"
+                + ("" if unit else " and the targets' `unit` (--unit)")
+            )
+
+
+def _resemble(predicted: np.ndarray, true: np.ndarray, factor: float, slack: float) -> bool:
+    difference = predicted * factor - true
+    return bool(np.vdot(difference, difference) < slack * np.vdot(true, true))
+
+
+def _discontinuity(observed: np.ndarray, targets: np.ndarray) -> str | None:
+    """`observed` has each sequence's first, last but one and last frame."""
+    last, start = observed[:, -1], targets[:, 0]
+    to_targets = _distance(last[:, None], targets)
+    gap = to_targets[0]
+    step = _distance(targets[:, 1], start) if targets.shape[1] > 1 else None
+    if step is not None and to_targets.min() < 0.02 * step:
+        return "its last frame is one of theirs; cut the target frames off"
+    if step is not None and gap <= 3 * step:
+        return None
+    body = _distance(start, start.mean(1, keepdims=True))
+    if step is None:
+        step = min(_distance(observed[:, 1], last) or np.inf, body)
+    if not body or gap <= max(3 * step, 0.1 * body):
+        return None
+    if 3 * _distance(observed[:, 0], start) < gap:
+        return "its first frame leads into them and its last does not; is it in reverse order?"
+    # Targets that begin some frames later are still nearer to their own past than to another sequence's.
+    if gap > 0.8 * min(_distance(last, np.roll(start, len(start) // 2, 0)) if len(start) > 1 else np.inf, 2 * body):
+        return "its last frame is far from their first; check its unit, its axes, its centring and its order of rows"
+    return None
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> Any:
+    """The distance between whole poses, averaged over sequences."""
+    difference = a - b
+    return np.sqrt(np.einsum("...kd,...kd->...", difference, difference)).sum(0) / len(difference)

@@ -1,0 +1,69 @@
+"""Everything that stops detections from being scored."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from mhad_jax.errors import InputError, first_few
+from mhad_jax.pose.ids import IdIndex
+from mhad_jax.pose.inputs import Inputs
+
+# Normalised coordinates may stray a little outside the image.
+_LARGEST_NORMALISED = 2
+
+
+def refuse(problems: Iterable[str]) -> None:
+    for problem in problems:
+        raise InputError(problem)
+
+
+def all_problems(inputs: Inputs) -> Iterator[str]:
+    """For detections on the host, when time matters less than a full list."""
+    yield from listing_problems(inputs)
+    yield from number_problems(inputs)
+    yield from scale_problems(inputs, inputs.scored_keypoints[inputs.sampled_rows])
+
+
+def listing_problems(inputs: Inputs) -> Iterator[str]:
+    """Keypoints, images and categories that the ground truth does not have."""
+    detections, truth = inputs.detections, inputs.truth
+    if mismatch := inputs.mismatch:
+        yield mismatch
+    yield from _unknown(detections.image_ids, inputs.image, truth.images, "images", inputs)
+    if detections.category_ids is not None:
+        yield from _unknown(detections.category_ids, inputs.category, truth.categories, "categories", inputs)
+    elif len(truth.categories) > 1 and len(detections):
+        yield f"{detections.source}: detections need a category_id, since {truth.source} has several categories"
+
+
+def number_problems(inputs: Inputs) -> Iterator[str]:
+    """Names the detections that are not finite. Slow, so called only once a kernel has seen one."""
+    finite_poses, boxes = np.isfinite(inputs.scored_keypoints).all((1, 2)), inputs.detections.boxes
+    if boxes is not None:
+        with np.errstate(all="ignore"):
+            finite_poses &= np.isfinite(boxes.sum(1) + boxes[:, 2] * boxes[:, 3]) | np.isnan(boxes).all(1)
+    for finite, part in ((finite_poses, "keypoints or box"), (np.isfinite(inputs.scores), "score")):
+        if not finite.all():
+            records = first_few(np.flatnonzero(~finite))
+            yield f"{inputs.detections.source}: detection {records} (counting from 0): NaN or infinity in its {part}"
+
+
+def scale_problems(inputs: Inputs, sample: np.ndarray) -> Iterator[str]:
+    """`sample` holds the keypoints of `inputs.sampled_rows`."""
+    values = sample[..., :2]
+    values = values[(values != 0) & (values != -1)]  # Where models put a keypoint that they did not find.
+    if values.size and (np.abs(values) <= _LARGEST_NORMALISED).mean() >= 0.9 and inputs.truth.is_in_pixels:
+        yield (
+            f"{inputs.detections.source}: the coordinates lie around 0 to 1, but {inputs.truth.source} is in pixels; "
+            "multiply them by each image's width and height"
+        )
+
+
+def _unknown(ids: np.ndarray, positions: np.ndarray, known: IdIndex, kind: str, inputs: Inputs) -> Iterator[str]:
+    if len(positions) and positions.min() < 0:
+        unknown = positions < 0
+        yield (
+            f"{inputs.detections.source}: {unknown.sum()} detections, first detection {unknown.argmax()} (counting "
+            f"from 0), are on {kind} that {inputs.truth.source} does not list: {first_few(np.unique(ids[unknown]))} "
+            f"(it has {first_few(known.ids, 3)})"
+        )
