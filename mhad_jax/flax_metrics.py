@@ -13,13 +13,17 @@ class AccumulatorMetric(nnx.Metric):
     """Wraps an empty accumulator for `nnx.MultiMetric`, which hands every metric the same keywords.
 
     Each of `argnames` passes a keyword of `MultiMetric.update` on to the accumulator's `update`, as
-    in `mask="frame_mask"`. Names in `same_names` are passed on as they are.
+    in `mask="frame_mask"`. Names in `same_names` are passed on as they are. `compute_with` is
+    the argument of an accumulator's `compute` that needs one: a `DetectionAccumulator`'s labels.
     """
 
-    def __init__(self, empty: Accumulator, *same_names: str, **argnames: str) -> None:
+    def __init__(self, empty: Accumulator, *same_names: str, compute_with: Any = None, **argnames: str) -> None:
         self.argnames = tuple({**{name: name for name in same_names}, **argnames}.items())
         self.state = nnx.metrics.MetricState(empty)
         self.empty = nnx.metrics.MetricState(jax.tree.map(jnp.copy, empty))
+        self.arguments = nnx.metrics.MetricState(
+            () if compute_with is None else (jax.tree.map(jnp.copy, compute_with),)
+        )
 
     def reset(self) -> None:
         self.state.set_value(jax.tree.map(jnp.copy, self.empty.get_value()))
@@ -30,4 +34,4 @@ class AccumulatorMetric(nnx.Metric):
         self.state.set_value(self.state.get_value().update(**{own: values[given] for own, given in self.argnames}))
 
     def compute(self) -> dict[str, jax.Array]:
-        return self.state.get_value().compute()
+        return self.state.get_value().compute(*self.arguments.get_value())

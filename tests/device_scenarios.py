@@ -32,18 +32,27 @@ def scores():
 
     @jax.jit
     @jax.shard_map(mesh=Mesh(jax.local_devices(), ("data",)), in_specs=PartitionSpec("data"), out_specs=PartitionSpec())
-    def step(batch, results, predictions, targets, mask):
+    def step(batch, results, predictions, targets, mask, crops):
         states = [
             pose.PoseAccumulator.empty(43, "inclusive").update(batch, *results),
             motion.MotionAccumulator.empty(15, ["mse", "pa_mpjpe"]).update(
                 predictions, targets, observed=targets, mask=mask
             ),
             pose.LiccAccumulator.empty().update(results[0][:, 0, :, 2], batch.keypoints[:, 0, :, 2]),
+            pose.DetectionAccumulator.empty(len(found), "inclusive").update(*crops),
         ]
         return [state.merge_across("data") for state in states]
 
-    states = step(batch, results, predictions[rows % 1003], targets[rows % 1003], rows < 1003)
+    numbers = np.resize(np.arange(len(found)), 304)[own]
+    part = found.select(numbers)
+    crops = numbers, truth.image_index(part.image_ids), part.keypoints, part.scores
+    *states, detected = step(batch, results, predictions[rows % 1003], targets[rows % 1003], rows < 1003, crops)
     poses, motions, limbs = (state.merge_across_processes().compute() for state in states)
+    cropped = detected.merge_across_processes().compute(truth.on_device())
+    evaluator = pose.Evaluator(truth, distributed=True)
+    evaluator.update(part.image_ids, part.keypoints, part.scores, detection_index=numbers)
+    assert evaluator.compute().metrics == posed.metrics
+    assert [cropped[name] for name in ("ap", "licc")] == [poses[name] for name in ("ap", "licc")]
     return {
         "devices": [posed.devices, moved.devices],
         "exact": [posed.metrics, posed.precision.tolist(), *(float(poses[name]) for name in ("ap", "licc", "images"))],

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -143,7 +144,7 @@ def python(*arguments, devices=1, wait=True, **options):
     arguments = [sys.executable, *map(str, arguments)]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment}
     return (
-        subprocess.run(arguments, timeout=240, **streams, **options)
+        subprocess.run(arguments, timeout=600, **streams, **options)
         if wait
         else subprocess.Popen(arguments, **streams, **options)
     )
@@ -165,3 +166,30 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@contextlib.contextmanager
+def accelerator_branches():
+    """Runs, on the CPU, the branch of each `platform_dependent` that an accelerator would take."""
+    import jax
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.lax, "platform_dependent", lambda *arguments, default, **others: default(*arguments))
+        jax.clear_caches()
+        try:
+            yield
+        finally:
+            jax.clear_caches()
+
+
+def flat_arrays(truth, found):
+    """`pose.score`'s arguments after the labels, and its keywords."""
+    arrays = truth.image_index(found.image_ids), found.keypoints, found.scores, None, found.boxes
+    return arrays, {"category_index": truth.category_index(found.category_ids)} if len(truth.categories) > 1 else {}
+
+
+def assert_scores_match(scores, evaluator):
+    """For the dict of a device program."""
+    for name in ("precision", "recall"):
+        ours = np.nan_to_num(np.asarray(scores[name]), nan=-1)
+        np.testing.assert_allclose(ours, evaluator.eval[name][..., 0], rtol=0, atol=1e-12)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from references import awkward_scenes, joint_errors, licc_by_loops
+from references import accelerator_branches, awkward_scenes, joint_errors, licc_by_loops
 
 from mhad_jax import InputError, motion, pose
 from mhad_jax.accumulation import Total
@@ -81,6 +81,37 @@ def test_visits_that_disagree_resolve_the_same_in_any_order():
     second = with_results(pose.truth_batches(TRUTH, 8), STORED._replace(keypoints=STORED.keypoints + 3))
     assert_identical(accumulate(first + second), accumulate(second + first))
     assert_identical(accumulate(first + second), accumulate(second).merge(accumulate(first)))
+
+
+def test_an_image_split_over_rows_is_an_error_and_a_rounded_repeat_is_not():
+    batches = pose.truth_batches(TRUTH, 8)
+    halves = [STORED._replace(mask=STORED.mask & (np.arange(20) % 2 == half)) for half in (0, 1)]
+    single = [STORED._replace(mask=STORED.mask & (np.arange(20) == i), scores=STORED.scores * 0 + 1) for i in (0, 1)]
+    for parts in (halves, single):
+        state = accumulate(with_results(batches, parts[0])).merge(accumulate(with_results(batches, parts[1])))
+        with pytest.raises(InputError, match="DetectionAccumulator"):
+            state.compute()
+        assert np.isnan(jax.jit(pose.PoseAccumulator.compute)(state)["ap"])
+    rounded = STORED._replace(keypoints=STORED.keypoints.astype(np.float16).astype(float), scores=STORED.scores + 1e-4)
+    computed = accumulate(with_results(batches) + with_results(batches, rounded)).compute()
+    assert computed["ap"] == pytest.approx(pose.evaluate(TRUTH, SAMPLE.predictions()).metrics["ap"], abs=0.01)
+
+
+@pytest.mark.parametrize("people_per_image, largest", [(1, 40), (3, 12), (12, 0)])
+def test_any_share_of_padding_gives_evaluates_figure(people_per_image, largest):
+    sample = synthetic_poses(21, "inclusive", people_per_image=people_per_image + largest / 21, results_per_image=6)
+    sample.people["image_ids"][:largest] = sample.image_ids[0]
+    truth, found = sample.truth(), sample.predictions()
+    batches = with_results(pose.truth_batches(truth, 21), pose.prediction_batch(truth, found))
+    assert_scores_as(accumulate(batches).compute(), pose.evaluate(truth, found), 1e-6)
+
+
+def test_the_pose_accumulator_as_an_accelerator_runs_it():
+    with accelerator_branches():
+        stored = pose.prediction_batch(TRUTH, SAMPLE.predictions(), max_results=4)
+        batches = with_results(pose.truth_batches(TRUTH, 8), stored)
+        computed = accumulate(batches, pose.PoseAccumulator.empty(21, "inclusive", 4)).compute()
+    assert_scores_as(computed, pose.evaluate(TRUTH, SAMPLE.predictions(), max_results=4), 1e-6)
 
 
 def test_scan_and_vmap_over_checkpoints_trace_once():
@@ -204,6 +235,11 @@ def whole_motion_step(predictions, targets):
 EXPORTED = {
     "pose accumulator": (whole_pose_step, with_results(pose.truth_batches(TRUTH, 4))[0]),
     "motion accumulator": (whole_motion_step, (PREDICTIONS, TARGETS)),
+    "score": (pose.score, (TRUTH.on_device(), np.zeros(9, np.int32), np.ones((9, 25, 3)), np.ones(9))),
+    "detection accumulator": (
+        lambda labels, *x: pose.DetectionAccumulator.empty(9, "inclusive").update(x[0], *x).compute(labels),
+        (TRUTH.on_device(), np.arange(9), np.ones((9, 25, 3)), np.ones(9)),
+    ),
     "licc accumulator": (lambda c, v: pose.LiccAccumulator.empty().update(c, v).compute(), np.ones((2, 3, 25))),
     **{name: (getattr(motion, name), (PREDICTIONS, TARGETS)) for name in ("mse", "mpjpe", "pa_mpjpe", "align")},
     "pa_mpjpe gradient": (jax.grad(lambda x, y: motion.pa_mpjpe(x, y).sum()), (PREDICTIONS, TARGETS)),

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from references import python
 
+from mhad_jax.cli.gpus import own_gpus
+from mhad_jax.data.synthetic_poses import synthetic_poses
+
 SCRIPT = Path(__file__).with_name("device_scenarios.py")
 
 
@@ -38,6 +41,36 @@ def test_one_device_four_devices_and_two_processes_agree():
         assert json.dumps(other["exact"]) == json.dumps(one["exact"])
         assert other["close"] == pytest.approx(one["close"], rel=1e-6)
     assert others[0]["training"] == pytest.approx(one["training"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["accelerator", "meshes"])
+def test_on_four_devices(name):
+    finished = python("-m", "pytest", "-q", SCRIPT.parent / "devices" / f"check_{name}.py", devices=4)
+    assert finished.returncode == 0, finished.stdout[-5000:]
+
+
+def test_processes_on_one_host_share_out_its_gpus():
+    hosts = ["a", "b", "a", "b", "c"]
+    assert [own_gpus(hosts, process, 4) for process in range(5)] == [[0, 1], [0, 1], [2, 3], [2, 3], [0, 1, 2, 3]]
+    assert [own_gpus(["a"] * 3, process, 2) for process in range(3)] == [[0], [1], [0]]
+
+
+def test_commands_leave_gpus_alone(member, write_json, tmp_path):
+    script = (
+        "import os, sys, jax; from mhad_jax.cli.main import main; assert main(sys.argv[1:]) == 0; print("
+        "os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'], "
+        "*(jax.config.values[name] for name in ('jax_platforms', 'jax_cuda_visible_devices')))"
+    )
+    four = {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}
+    runs = finish([python("-c", script, *member(number), cwd=tmp_path, env=four, wait=False) for number in (0, 1)])
+    assert [printed.splitlines()[-1] for printed, *_ in runs] == ["false cpu 0,1", "false cpu 2,3"], runs
+    sample = synthetic_poses(3)
+    truth, found = write_json("gt.json", sample.coco_truth()), write_json("dt.json", sample.coco_results())
+    for name, flag, platforms in [("validate", "images", "cuda"), ("pose", "ground_truth", "")]:
+        finished = python(
+            "-c", script, name, f"--{flag}={truth}", f"--predictions={found}", env={"JAX_PLATFORMS": platforms}
+        )
+        assert finished.stdout.splitlines()[-1] == "false cpu all", finished.stderr
 
 
 @pytest.fixture

@@ -301,6 +301,16 @@ def test_wholebody_parts_are_joined(files_of):
     assert_same_curves(files.score(schema="wholebody"), pycocotools(sample.coco_truth(), joined, sample.schema.sigmas))
     assert_same_curves(files.score(), pycocotools(files.truth, files.results))
 
+    expected, (labels, detections) = files.score(schema="wholebody"), files.paths().values()
+    truth, found = pose.read_ground_truth(labels, "wholebody"), pose.read_predictions(detections)
+    (batch,), stored = pose.truth_batches(truth, 10), pose.prediction_batch(truth, found)
+    for scores in (
+        pose.PoseAccumulator.empty(10, "wholebody").update(batch, *stored).compute(),
+        pose.PoseAccumulator.empty(10, "wholebody").update(batch, *stored[:3]).compute(),
+        pose.score(truth.on_device(), truth.image_index(found.image_ids), found.keypoints, found.whole_scores),
+    ):
+        np.testing.assert_allclose(scores["precision"].squeeze(), expected.precision.squeeze(), atol=1e-6)
+
 
 def test_a_schema_of_the_users_own(files, tmp_path):
     names = files.truth["categories"][0]["keypoints"]

@@ -203,3 +203,10 @@ def test_sampling_stays_inside_recordings_and_mirrors_correctly():
     gaps = np.abs(drawn[:, None] - whole).max((2, 3, 4))
     assert gaps.min(1).max() < 1e-5 and len(set(gaps.argmin(1))) == len(whole)
     np.testing.assert_allclose(drawn_with(mirror=0.9999)[:, :, MIRRORED] * [-1, 1, 1], drawn, atol=1e-5)
+
+
+def test_geometry_keeps_full_precision_on_accelerators():
+    pool = Pool.of(synthetic_recordings([1], actions=1, trials=1, frames=32))
+    program = jax.jit(lambda pool: draw(pool, 4, Augmentation(), jax.random.key(0)))
+    products = [line for line in program.lower(pool).as_text().splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
