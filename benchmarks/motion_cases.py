@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from benchmarks.processes import command_row, has_room, peak_megabytes
-from benchmarks.timing import OURS, Row, for_scale, race
+from benchmarks.timing import ON_ACCELERATOR, OURS, Row, for_scale, race
 from mhad_jax import motion
 
 SEQUENCE = (15, 20, 3)
@@ -50,22 +50,26 @@ def _batch(case: str, count: int, scratch: Path, seed: int) -> Iterator[Row]:
     blocks = (np.square(arrays[0][i : i + 1000] - arrays[1][i : i + 1000], dtype=float) for i in range(0, count, 1000))
     expected = np.concatenate([block.mean((1, 2, 3)) for block in blocks])
     resident = jax.block_until_ready(jax.device_put(arrays))
-    bare = {"bare sum": for_scale(_bare_sum, *resident)}
-    checked = {"tolerance": 1e-5, "target": 0.85 if is_large else None}
+    on_device = on_host = {"bare sum": for_scale(_bare_sum, *resident)}
+    if ON_ACCELERATOR:
+        # A copy reads and writes one array, which is as much traffic as reading two. Host arrays are bound by the bus.
+        on_device = {"device copy": for_scale(jax.jit(jax.numpy.negative), resident[0])}
+        on_host = {"upload": lambda: for_scale(jax.device_put, sources)()}
+    target, sources = 0.85 if is_large else None, arrays
 
-    def evaluating(source: str, inputs: list[Any]) -> Row:
+    def evaluating(source: str, inputs: list[Any], rival: dict[str, Any] = on_host) -> Row:
         ours = {OURS: lambda: _evaluate("mse", inputs)}
-        return race(f"MSE evaluate, {source}", case, ours | bare, expected=expected.mean(), **checked)
+        # On an accelerator, the fixed cost of a call is more than its pass over this much memory.
+        own_target = None if ON_ACCELERATOR and rival is on_device else target
+        options = {"expected": expected.mean(), "tolerance": 1e-5, "target": own_target}
+        return race(f"MSE evaluate, {source}", case, ours | rival, **options)
 
     kernel = jax.jit(motion.mse)
-    row = race("MSE kernel", case, {OURS: lambda: kernel(*resident)} | bare, expected=expected, **checked)
+    ours = {OURS: lambda: kernel(*resident)}
+    row = race("MSE kernel", case, ours | on_device, expected=expected, tolerance=1e-5, target=target)
     row.extra["GB/s"] = 2 * resident[0].nbytes / row.warm_seconds[OURS] / 1e9
-    if is_large and jax.default_backend() != "cpu":
-        # A copy reads and writes one array, which is as much traffic as reading two.
-        copying = race("copy", case, {OURS: for_scale(jax.jit(jax.numpy.negative), resident[0])})
-        row.extra["share of copy bandwidth"] = copying.warm_seconds[OURS] / row.warm_seconds[OURS]
     yield row
-    yield evaluating("device arrays", resident)
+    yield evaluating("device arrays", resident, on_device)
     yield evaluating("NumPy", arrays)
     if count < 200_000:  # Beyond that, NumPy's temporaries would not fit in memory.
         yield from _against_numpy(case, arrays, resident, is_large)
@@ -75,7 +79,8 @@ def _batch(case: str, count: int, scratch: Path, seed: int) -> Iterator[Row]:
         with path.open("wb") as file:
             np.save(file, arrays.pop(0))
             os.fsync(file.fileno())  # Otherwise the disk is still being written while the clock runs.
-    yield evaluating("mapped .npy", [np.load(path, mmap_mode="r") for path in paths])
+    sources = [np.load(path, mmap_mode="r") for path in paths]
+    yield evaluating("mapped .npy", sources)
     yield evaluating(".npy paths", paths)
     command = ["motion", f"--predictions={paths[0]}", f"--targets={paths[1]}"]
     if count == 100:

@@ -1,6 +1,7 @@
 """Pose scoring against the Rust evaluators."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from benchmarks.peers import COCO_STYLE, Peers
 from benchmarks.processes import START_JAX, command_row, has_room, peak_megabytes
-from benchmarks.timing import OURS, Row, compilations_during, race
+from benchmarks.timing import ON_ACCELERATOR, OURS, Row, compilations_during, race
 from mhad_jax import pose
 from mhad_jax.data.synthetic_poses import boxes_of, synthetic_poses
 from mhad_jax.pose.kernels.precision import SUMMARIES
@@ -95,7 +96,7 @@ def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
     row.extra["compilations for other predictions"] = compilations_during(lambda: pose.evaluate(truth, similar))
     yield row
     if name in (VAL, "val-sized, 25 keypoints"):
-        yield _in_jit(name, truth, found, rivals)
+        yield from _in_jit(name, truth, found, rivals)
     del rivals
 
     runs = 3 if name in _HUGE else None
@@ -111,24 +112,38 @@ def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
     yield row
 
 
-def _in_jit(name: str, truth: pose.GroundTruth, found: pose.Predictions, rivals: dict[str, Any]) -> Row:
-    """One update and compute on resident float32 data, as in an evaluation step."""
-    count = len(truth.images)
-    batch = jax.device_put((*pose.truth_batches(truth, count), *pose.prediction_batch(truth, found)))
+def _in_jit(name: str, truth: pose.GroundTruth, found: pose.Predictions, rivals: dict[str, Any]) -> Iterator[Row]:
+    """Resident float32 data, as in an evaluation step."""
+    images, labels, exact = len(truth.images), truth.on_device(), _summaries(truth, found)
+    flat = jax.device_put((truth.image_index(found.image_ids), found.keypoints, found.scores))
+    padded = jax.device_put((*pose.truth_batches(truth, images), *pose.prediction_batch(truth, found)))
 
-    @jax.jit
-    def step(*batch: Any) -> jax.Array:
-        scores = pose.PoseAccumulator.empty(count, truth.schema).update(*batch).compute()
+    def by_detection(labels: pose.Labels, *flat: Any) -> dict[str, jax.Array]:
+        empty = pose.DetectionAccumulator.empty(len(found), truth.schema)
+        return empty.update(np.arange(len(found)), *flat).compute(labels)
+
+    def by_image(*padded: Any) -> dict[str, jax.Array]:
+        return pose.PoseAccumulator.empty(images, truth.schema).update(*padded).compute()
+
+    def in_one_array(program: Any, *arguments: Any) -> jax.Array:
+        scores = program(*arguments)
         return jax.numpy.stack([scores[name] for name in (*SUMMARIES, "licc")])
 
-    target = None if jax.default_backend() == "cpu" else 10
-    row = race(
-        "inside jit", name, {OURS: lambda: np.asarray(step(*batch))[:-1]} | rivals, target=target, tolerance=1e-4
-    )
-    row.extra["largest difference from float64"] = float(
-        np.abs(np.asarray(step(*batch), float)[:-1] - _summaries(truth, found)).max()
-    )
-    return row
+    programs = {
+        "score": (pose.score, (labels, *flat), 20 if ON_ACCELERATOR else 1),
+        "DetectionAccumulator": (by_detection, (labels, *flat), None),
+        "PoseAccumulator": (by_image, padded, None),
+    }
+    for title, (program, arguments, target) in programs.items():
+        step = functools.partial(jax.jit(functools.partial(in_one_array, program)), *arguments)
+        ours = {OURS: lambda step=step: np.asarray(step())[:-1]}
+        row = race(f"{title} inside jit", name, ours | rivals, target=target, tolerance=1e-4)
+        row.extra["largest difference from float64"] = float(np.abs(ours[OURS]() - np.array(exact)).max())
+        yield row
+    if ON_ACCELERATOR:
+        with jax.enable_x64(True):
+            resident = pose.Predictions(found.image_ids, *jax.device_put((found.keypoints, found.scores)))
+        yield race("evaluate, arrays on the device", name, {OURS: lambda: _summaries(truth, resident)} | rivals)
 
 
 def _bootstrap(first: Workload, second: Workload) -> Row:

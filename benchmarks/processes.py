@@ -25,8 +25,7 @@ print(json.dumps({{"resident": status("VmHWM"), "own": max(own[0], status("RssAn
 
 
 def run_python(*arguments: object, **environment: str) -> str:
-    # The benchmark's own process already holds most of an accelerator's memory.
-    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | environment
+    variables = os.environ | environment
     return subprocess.run(
         [sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True, env=variables
     ).stdout

@@ -14,7 +14,10 @@ import jax
 import jax.monitoring
 import numpy as np
 
+from mhad_jax.devices import accelerators
+
 OURS = "mhad_jax"
+ON_ACCELERATOR = bool(accelerators())
 _LEAST_RUNS, _MOST_RUNS, _SECONDS_PER_ROW = 5, 41, 2.0
 _compile_seconds: list[float] = []
 jax.monitoring.register_event_duration_secs_listener(

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from jax.sharding import NamedSharding, PartitionSpec
 from references import accelerator_branches, compilations
 
@@ -131,14 +130,15 @@ def test_an_evaluator_keeps_batches_on_the_card(transfers, no_sequential_matcher
     assert transfers["down"] == 1
 
 
-class CudaTensor(torch.Tensor):
-    is_cuda = True
-
-    def cpu(self):
-        pytest.fail("copied through the host")
-
-
 def test_cuda_tensors_come_in_by_dlpack(monkeypatch, transfers):
+    torch = pytest.importorskip("torch")
+
+    class CudaTensor(torch.Tensor):
+        is_cuda = True
+
+        def cpu(self):
+            pytest.fail("copied through the host")
+
     from_dlpack = jax.dlpack.from_dlpack
     monkeypatch.setattr(jax.dlpack, "from_dlpack", lambda tensor: jax.device_put(from_dlpack(tensor), CARD))
 

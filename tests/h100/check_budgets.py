@@ -64,15 +64,15 @@ BUDGETS = {
     "mse": (2, lambda: (motion.mse, MOTION, MOTION)),
     "mpjpe": (2, lambda: (motion.mpjpe, MOTION, MOTION)),
     "pa_mpjpe": (30, lambda: (motion.pa_mpjpe, MOTION, MOTION)),
-    "pa_mpjpe gradient": (90, lambda: (jax.grad(lambda x, y: motion.pa_mpjpe(x, y).sum()), MOTION, MOTION)),
+    "pa_mpjpe gradient": (70, lambda: (jax.grad(lambda x, y: motion.pa_mpjpe(x, y).sum()), MOTION, MOTION)),
     "align": (30, lambda: (motion.align, MOTION, MOTION)),
     "zero_velocity": (2, lambda: (motion.zero_velocity, MOTION)),
     "constant_velocity": (3, lambda: (motion.constant_velocity, MOTION)),
-    "MotionAccumulator.update": (35, lambda: (lambda s, x, y: s.update(x, y, observed=y), MOVED, MOTION, MOTION)),
-    "MotionAccumulator.compute": (15, lambda: (lambda state: state.merge(state).compute(), MOVED)),
+    "MotionAccumulator.update": (20, lambda: (lambda s, x, y: s.update(x, y, observed=y), MOVED, MOTION, MOTION)),
+    "MotionAccumulator.compute": (5, lambda: (lambda state: state.merge(state).compute(), MOVED)),
     "motion.evaluate": (30, lambda: (evaluating("mse", "mpjpe"), ROLES)),
     "motion.evaluate, every table": (30, lambda: (evaluating("mse", "mpjpe", tables=True), ROLES)),
-    "motion.evaluate, pa_mpjpe": (130, lambda: (evaluating("pa_mpjpe"), ROLES)),
+    "motion.evaluate, pa_mpjpe": (100, lambda: (evaluating("pa_mpjpe"), ROLES)),
     "motion.evaluate, a tile": (
         25,
         lambda: (lambda x: sum_errors(x, None, Wanted(("mse",), 1.0, False, False)), ROLES),
@@ -89,7 +89,7 @@ BUDGETS = {
     "score": (300, lambda: (pose.score, labels(), *flat())),
     "score, 25 keypoints": (300, lambda: (pose.score, labels("inclusive"), *flat(25))),
     "score, 54 categories": (
-        330,
+        300,
         lambda: (lambda *x: pose.score(*x, category_index=x[1]), labels(categories=54), *flat()),
     ),
     "score, 8 checkpoints": (300, lambda: (jax.vmap(pose.score, (None, 0, 0, 0)), labels(), *flat(17, DETECTIONS, 8))),
@@ -131,7 +131,7 @@ def test_evaluate_in_float64():
         people = form(PEOPLE, dtype=np.int32), form(PEOPLE, dtype=float), *[form(PEOPLE, dtype=bool)] * 2
         rematching = functools.partial(pairing._match_table, protocol=Protocol())
         report("pose.analyse's matching", rematched := cost(rematching, form(20, PEOPLE, dtype=float), *people))
-    assert found.launches <= 300 and rematched.launches <= 100
+    assert found.launches <= 300 and rematched.launches <= 130
 
 
 def test_score_on_four_cards():

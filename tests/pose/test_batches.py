@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from flax import nnx
 from references import awkward_scenes, flat_arrays, pycocotools
 
@@ -100,8 +99,9 @@ def test_as_a_flax_metric():
     assert metrics.compute()["pose"]["ap"] == pytest.approx(EXPECTED.metrics["ap"], abs=1e-6)
 
 
-@pytest.mark.parametrize("convert", [np.array, torch.tensor])
-def test_an_evaluator_copies_buffers_that_a_loop_reuses(convert):
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_an_evaluator_copies_buffers_that_a_loop_reuses(library):
+    convert = functools.partial(pytest.importorskip(library).asarray, copy=True)
     evaluator, arrays = pose.Evaluator(TRUTH), (FOUND.image_ids, FOUND.keypoints, FOUND.scores)
     buffers = [convert(array[:8]) for array in arrays]
     for start in range(0, 120, 8):
