@@ -5,9 +5,9 @@ from pathlib import Path
 
 from benchmarks.timing import OURS, Row, for_scale, race
 from mhad_jax import training
+from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.data.synthetic_motion import synthetic_recordings
 from mhad_jax.data.windows import cut_windows
-from mhad_jax.devices import Placement
 from mhad_jax.models import build_model
 from mhad_jax.training.loop import Recipe, run_steps, split_model
 from mhad_jax.training.sampling import Pool

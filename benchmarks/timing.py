@@ -14,7 +14,7 @@ import jax
 import jax.monitoring
 import numpy as np
 
-from mhad_jax.devices import accelerators
+from mhad_jax.core.parallel.devices import accelerators
 
 OURS = "mhad_jax"
 ON_ACCELERATOR = bool(accelerators())

@@ -1,6 +1,6 @@
 """Fast, exact scoring of human motion (`mhad_jax.motion`) and pose (`mhad_jax.pose`) predictions."""
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "__version__"]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from mhad_jax.accumulation import Accumulator
+from mhad_jax.core.accumulation import Accumulator
 
 
 class AccumulatorMetric(nnx.Metric):

@@ -9,7 +9,7 @@ from flax import nnx
 from references import accelerator_branches, awkward_scenes, joint_errors, licc_by_loops
 
 from mhad_jax import InputError, motion, pose
-from mhad_jax.accumulation import Total
+from mhad_jax.core.accumulation import Total
 from mhad_jax.data.synthetic_poses import synthetic_poses
 from mhad_jax.flax_metrics import AccumulatorMetric
 

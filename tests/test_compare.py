@@ -6,8 +6,8 @@ import pytest
 from references import licc_by_loops, people_paired_by, pycocotools
 
 from mhad_jax import motion, pose
+from mhad_jax.core.comparison import Bootstrap
 from mhad_jax.data.synthetic_poses import synthetic_poses
-from mhad_jax.leaderboard import Bootstrap
 from mhad_jax.motion.comparison import resampled_means
 from mhad_jax.pose.comparison import independent_units, resampled_scores
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mhad_jax.cli import motion_data, outputs, runtime, train
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError, blame
-from mhad_jax.files import check_new_folder, staged
+from mhad_jax.core.errors import InputError, blame
+from mhad_jax.core.files import check_new_folder, staged
 
 
 def define(options: Options) -> None:

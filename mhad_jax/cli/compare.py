@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli import motion_data, outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
-    from mhad_jax.leaderboard import Comparison
+    from mhad_jax.core.comparison import Comparison
 
 
 def define(options: Options) -> None:

@@ -16,11 +16,11 @@ def run(options: Options) -> None:
     outputs.check(options)
     runtime.start(options)
     from mhad_jax import motion, pose
+    from mhad_jax.core.results import Demo
     from mhad_jax.data.synthetic_motion import synthetic_recordings
     from mhad_jax.data.synthetic_poses import synthetic_poses
     from mhad_jax.data.windows import cut_windows
     from mhad_jax.report import motion_tables, pose_tables
-    from mhad_jax.results import Demo
 
     windows = cut_windows(synthetic_recordings())
     moved = motion.evaluate(

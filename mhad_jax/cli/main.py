@@ -10,7 +10,7 @@ from absl import flags
 
 from mhad_jax import __version__
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 COMMANDS = {
     "demo": "Score built-in synthetic motion and poses",

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from mhad_jax.data.toml_files import convert, read_toml
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
+from mhad_jax.io.toml_files import convert, read_toml
 
 _COLUMNS = ("method", "backbone", "input_size", "training_set")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli import motion_data, outputs, runtime
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from mhad_jax.motion import MotionResult

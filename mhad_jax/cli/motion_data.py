@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from mhad_jax.data.windows import Windows
@@ -65,7 +65,7 @@ def read_windows(options: Options) -> tuple["Windows", dict[str, Any], list[str]
 def reference(options: Options) -> Reference:
     import numpy as np
 
-    from mhad_jax.data.arrays import read_npz
+    from mhad_jax.io.arrays import read_npz
     from mhad_jax.motion.inputs import Sequences
 
     arguments = {"metrics": options.metrics, "prediction_unit": options.prediction_unit, "layout": options.layout}

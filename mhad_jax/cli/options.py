@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 
 class Options:

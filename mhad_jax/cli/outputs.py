@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike, check_outputs, write_texts
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike, check_outputs, write_texts
 from mhad_jax.report.table import Table, terminal_text
 
 if TYPE_CHECKING:
-    from mhad_jax.results import Result
+    from mhad_jax.core.results import Result
 
 _MEANINGS = {
     "output": "Write the result to this JSON file.",

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from mhad_jax.pose import GroundTruth

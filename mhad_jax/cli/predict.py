@@ -2,8 +2,8 @@
 
 from mhad_jax.cli import motion_data, outputs, runtime
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
-from mhad_jax.files import staged
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import staged
 
 
 def define(options: Options) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
-from mhad_jax.files import check_writable
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import check_writable
 
 _CLUSTER_FLAGS = ("coordinator", "num_processes", "process_id")
 

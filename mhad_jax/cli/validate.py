@@ -4,7 +4,7 @@ mhad-jax validate --predictions=P.npy --windows=16630
 
 from mhad_jax.cli import motion_data, outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 
 def define(options: Options) -> None:
@@ -24,7 +24,7 @@ def run(options: Options) -> None:
     outputs.check(options)
     runtime.start(options, accelerators="no")
     from mhad_jax import motion, pose
-    from mhad_jax.results import Validation
+    from mhad_jax.core.results import Validation
 
     if options.images:
         options.forbid(("prediction_unit", "layout"), "with --images")

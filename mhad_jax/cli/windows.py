@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mhad_jax.cli import motion_data
 from mhad_jax.cli.options import Options
-from mhad_jax.files import check_new_folder, staged
+from mhad_jax.core.files import check_new_folder, staged
 
 
 def define(options: Options) -> None:

@@ -1,1 +1,1 @@
-"""Readers for data sets and array files, and synthetic samples."""
+"""Data sets, their windows, and synthetic samples."""

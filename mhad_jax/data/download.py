@@ -5,11 +5,11 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from mhad_jax import limits
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.core.files import PathLike, check_new_folder, staged
+from mhad_jax.core.progress import progress_bar
 from mhad_jax.data import utd_mhad
-from mhad_jax.errors import InputError, blame, first_few
-from mhad_jax.files import PathLike, check_new_folder, staged
-from mhad_jax.progress import progress_bar
 
 OFFICIAL_URL = "https://personal.utdallas.edu/~kehtar/UTD-MAD/Skeleton.zip"
 _TIMEOUT_SECONDS = 60

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mhad_jax.data.arrays import read_array
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
 from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import WINDOW_FRAMES, Recording
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike
+from mhad_jax.io.arrays import read_array
 from mhad_jax.motion.inputs import Sequences
 from mhad_jax.motion.slips import check_metres, state_unit
 from mhad_jax.motion.units import prediction_scale

@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.data.arrays import ZIP_ERRORS, read_mat
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.core.files import PathLike
 from mhad_jax.data.windows import Recording, Windows, cut_windows
-from mhad_jax.errors import InputError, blame, first_few
-from mhad_jax.files import PathLike
+from mhad_jax.io.arrays import ZIP_ERRORS, read_mat
 
 SPLITS = {"train": (1, 3, 5, 7), "fit": (1, 3, 5), "validation": (7,), "test": (2, 4, 6, 8)}
 

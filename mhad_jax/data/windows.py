@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mhad_jax.errors import InputError
-from mhad_jax.tiling import aligned
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.tiling import aligned
 
 OBSERVED_FRAMES = 15
 TARGET_FRAMES = 15

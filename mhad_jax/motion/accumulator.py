@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Real, Shaped
 
-from mhad_jax.accumulation import Accumulator, Total, padding_mask, static_field
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
+from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_field
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import ratio
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.motion.baselines import zero_velocity
 from mhad_jax.motion.metrics import check_metrics, summed_error
 from mhad_jax.motion.shapes import joint_weights
-from mhad_jax.numerics import ratio
 
 
 @jax.tree_util.register_dataclass

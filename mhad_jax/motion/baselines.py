@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import as_floats
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import as_floats
+from mhad_jax.core.parallel.meshes import on_any_mesh
 
 ZERO_VELOCITY = "zero_velocity_"
 

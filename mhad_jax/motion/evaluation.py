@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.data.arrays import to_host
-from mhad_jax.distributed import check_same_input
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.distributed import check_same_input
+from mhad_jax.io.arrays import to_host
 from mhad_jax.motion import slips, units
 from mhad_jax.motion.baselines import ZERO_VELOCITY
 from mhad_jax.motion.inputs import Sequences

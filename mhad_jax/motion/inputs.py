@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.data.arrays import read_array, to_array
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
+from mhad_jax.io.arrays import read_array, to_array
 from mhad_jax.motion.layouts import Axes, evident_axes, stated_axes
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 LAYOUT_HELP = (
     "give `layout` (--layout): a letter for each axis from N (sequences), T (frames), K (joints) and "

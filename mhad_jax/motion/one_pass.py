@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from mhad_jax.devices import Parcel
-from mhad_jax.meshes import on_any_mesh
+from mhad_jax.core.numerics import reduce_together
+from mhad_jax.core.parallel.devices import Parcel
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.motion import slips
 from mhad_jax.motion.baselines import ZERO_VELOCITY, zero_velocity
 from mhad_jax.motion.layouts import Axes
 from mhad_jax.motion.metrics import joint_errors
-from mhad_jax.numerics import reduce_together
 
 _BLOCK = 16
 

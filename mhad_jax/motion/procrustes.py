@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
-from mhad_jax.meshes import on_any_mesh
+from mhad_jax.core.numerics import as_floats, fence, reduce_together
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.motion.shapes import check_coordinates, check_shapes, joint_weights, weighted
-from mhad_jax.numerics import as_floats, fence, reduce_together
 
 Matrices = Float[Array, "D D *batch"]
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from mhad_jax.results import NOT_STORED, Result
+from mhad_jax.core.results import NOT_STORED, Result
 
 HORIZONS = (2, 4, 8, 10, 13, 15)
 

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from mhad_jax.errors import InputError
-from mhad_jax.numerics import as_floats
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import as_floats
 
 
 def check_shapes(predictions: tuple[int, ...], targets: tuple[int, ...], axes: int = 3) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 from mhad_jax.motion.inputs import Sequences
 from mhad_jax.motion.units import MILLIMETRES
 

@@ -1,6 +1,6 @@
 """Length units, and the ones that a result is reported in."""
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 MILLIMETRES = {"m": 1000.0, "cm": 10.0, "mm": 1.0}
 

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mhad_jax.devices import on_host
-from mhad_jax.errors import InputError, blame
+from mhad_jax.core.errors import InputError, blame
+from mhad_jax.core.parallel.devices import on_host
 from mhad_jax.pose.formats.coco_json import TruthFile, ground_truth_of
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import curves

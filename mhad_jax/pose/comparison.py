@@ -10,9 +10,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from mhad_jax.devices import on_host
-from mhad_jax.files import PathLike
-from mhad_jax.leaderboard import Bootstrap, Comparison, Samples, rank_submissions
+from mhad_jax.core.comparison import Bootstrap, Comparison, Samples, rank_submissions
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.parallel.devices import on_host
+from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.pose.evaluation import evaluate
 from mhad_jax.pose.formats.coco_json import read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
@@ -26,7 +27,6 @@ from mhad_jax.pose.kernels.precision import Ranked, lane_curves, summaries
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.tiling import padded, padded_size
 
 LEADERBOARD = ("ap", "ap50", "ap75", "ar", "ar50", "ar75", "licc")
 

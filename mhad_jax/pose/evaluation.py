@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mhad_jax.devices import Placement, has_float64, on_accelerator
-from mhad_jax.distributed import check_same_input
+from mhad_jax.core.parallel.devices import Placement, has_float64, on_accelerator
+from mhad_jax.core.parallel.distributed import check_same_input
 from mhad_jax.pose.device.evaluation import evaluate_on_device
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host.evaluation import evaluate_on_host

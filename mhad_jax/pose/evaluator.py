@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mhad_jax import distributed as cluster
-from mhad_jax.data.arrays import to_array, to_numpy
-from mhad_jax.devices import on_accelerator, own_settings, sent_to
-from mhad_jax.errors import InputError
-from mhad_jax.pose import checks
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel import distributed as cluster
+from mhad_jax.core.parallel.devices import on_accelerator, own_settings, sent_to
+from mhad_jax.io.arrays import to_array, to_numpy
+from mhad_jax.io.ids import as_ids
+from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.device.detection_accumulator import SAME_NUMBER
 from mhad_jax.pose.evaluation import evaluate
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.ids import as_ids
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Protocol

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.data.arrays import to_host, to_numpy
-from mhad_jax.errors import InputError, first_few
-from mhad_jax.files import PathLike
-from mhad_jax.pose.ids import IdIndex, as_ids
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, first_few
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.ordering import ascending
+from mhad_jax.io.arrays import to_host, to_numpy
+from mhad_jax.io.ids import IdIndex, as_ids
 from mhad_jax.pose.labels import Labels
-from mhad_jax.pose.ordering import ascending
 from mhad_jax.pose.schema import AreaSource, Schema, load_schema
 
 BOX_AREA_SHARE = 0.53

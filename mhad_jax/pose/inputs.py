@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Protocol

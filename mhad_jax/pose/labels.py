@@ -5,7 +5,7 @@ import dataclasses
 import jax
 from jaxtyping import Array, Bool, Float, Int
 
-from mhad_jax.accumulation import static_field
+from mhad_jax.core.accumulation import static_field
 from mhad_jax.pose.schema import Schema
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.data.arrays import to_array, to_numpy
-from mhad_jax.devices import on_accelerator, own_settings
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import float_dtype
-from mhad_jax.pose.ids import as_ids
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import float_dtype
+from mhad_jax.core.parallel.devices import on_accelerator, own_settings
+from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import to_array, to_numpy
+from mhad_jax.io.ids import as_ids
 
 _NUMBERS = ("keypoints", "scores", "whole_scores", "boxes")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mhad_jax.errors import InputError, blame
+from mhad_jax.core.errors import InputError, blame
 
 THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 RECALL_LEVELS = np.linspace(0.0, 1.0, 101)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from mhad_jax.core.results import NOT_STORED, Result, defined
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.licc import FIGURES
 from mhad_jax.pose.kernels.precision import SUMMARIES
 from mhad_jax.pose.protocol import AREA_NAMES
-from mhad_jax.results import NOT_STORED, Result, defined
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

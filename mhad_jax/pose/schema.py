@@ -11,10 +11,10 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.data.toml_files import convert, read_toml
-from mhad_jax.errors import InputError, blame, first_few
-from mhad_jax.files import PathLike
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.core.files import PathLike
+from mhad_jax.io.toml_files import convert, read_toml
 
 BUILT_IN = ("coco", "inclusive", "crowdpose", "aic", "wholebody")
 SCHEMA_HELP = f"give `schema` (--schema): one of {', '.join(BUILT_IN)}, or a TOML file of names and sigmas"

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from mhad_jax.data.json_files import count_numbers
-from mhad_jax.errors import InputError, first_few
-from mhad_jax.files import PathLike
-from mhad_jax.pose import checks
+from mhad_jax.core.errors import InputError, first_few
+from mhad_jax.core.files import PathLike
+from mhad_jax.io.json_files import count_numbers
+from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.formats import coco_json, coco_records
 from mhad_jax.pose.formats.coco_records import ResultRecord
 from mhad_jax.pose.ground_truth import GroundTruth

@@ -1,6 +1,6 @@
 """Figures of a comparison."""
 
-from mhad_jax.leaderboard import Comparison
+from mhad_jax.core.comparison import Comparison
 from mhad_jax.report.names import display_name
 from mhad_jax.report.plotting import BLUE, Picture, drawing
 

@@ -1,6 +1,6 @@
 """A comparison as a leaderboard and a table of differences."""
 
-from mhad_jax.leaderboard import Comparison, split_horizon
+from mhad_jax.core.comparison import Comparison, split_horizon
 from mhad_jax.report.names import display_name
 from mhad_jax.report.table import Estimate, Table
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from mhad_jax.leaderboard import split_horizon
+from mhad_jax.core.comparison import split_horizon
 
 _NAMES = {
     "mse": "MSE",

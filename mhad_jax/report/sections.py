@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.files import PathLike
-from mhad_jax.leaderboard import Comparison
+from mhad_jax.core.comparison import Comparison
+from mhad_jax.core.files import PathLike
 from mhad_jax.motion.evaluation import read_inputs
 from mhad_jax.motion.result import MotionResult
 from mhad_jax.pose.analysis.breakdown import analyse

@@ -12,9 +12,9 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array
 
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.data.windows import Recording
-from mhad_jax.devices import Placement
-from mhad_jax.errors import InputError
 from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.config import AdaptConfig
 from mhad_jax.training.loop import Anchor, Recipe, run_steps, split_model

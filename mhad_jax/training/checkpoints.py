@@ -15,11 +15,11 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx
 
-from mhad_jax.data.toml_files import convert
-from mhad_jax.errors import InputError, blame, first_few
-from mhad_jax.files import PathLike, staged
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.core.files import PathLike, staged
+from mhad_jax.core.results import check_format_version
+from mhad_jax.io.toml_files import convert
 from mhad_jax.models import MotionModel, build_model
-from mhad_jax.results import check_format_version
 from mhad_jax.training.config import AdaptConfig, TrainConfig
 
 FORMAT_VERSION = 1

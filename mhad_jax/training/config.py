@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from mhad_jax.data.toml_files import convert, read_toml
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
+from mhad_jax.io.toml_files import convert, read_toml
 from mhad_jax.models import EnsembleConfig, ModelConfig
 from mhad_jax.models.base import Rate, Settings, Weight
 

@@ -9,15 +9,15 @@ from flax import nnx
 from jaxtyping import Array
 
 from mhad_jax import motion
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.parallel.tiling import Rows, aligned, map_rows
 from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import OBSERVED_FRAMES, Windows
-from mhad_jax.devices import Placement
-from mhad_jax.errors import InputError
 from mhad_jax.models import MotionModel
 from mhad_jax.motion.inputs import Sequences
 from mhad_jax.motion.slips import check_metres, state_unit
 from mhad_jax.motion.units import prediction_scale
-from mhad_jax.tiling import Rows, aligned, map_rows
 
 _WINDOWS_PER_TILE = 1024
 

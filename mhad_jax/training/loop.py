@@ -11,7 +11,7 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mhad_jax.devices import Placement
+from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.training.config import Augmentation, Optimiser
 from mhad_jax.training.sampling import Pool, draw
 

@@ -15,15 +15,15 @@ import jax
 import msgspec
 from flax import nnx
 
+from mhad_jax.core.errors import InputError, blame
+from mhad_jax.core.files import PathLike, check_writable, remove_leftovers, staged, write_texts
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.progress import progress_bar
+from mhad_jax.core.results import Result
 from mhad_jax.data import utd_mhad
 from mhad_jax.data.windows import Recording, Windows, cut_windows
-from mhad_jax.devices import Placement
-from mhad_jax.errors import InputError, blame
-from mhad_jax.files import PathLike, check_writable, remove_leftovers, staged, write_texts
 from mhad_jax.models import build_model
-from mhad_jax.progress import progress_bar
 from mhad_jax.report.training_figures import loss_curve
-from mhad_jax.results import Result
 from mhad_jax.training import checkpoints
 from mhad_jax.training.checkpoints import Checkpoint, Description
 from mhad_jax.training.config import TrainConfig

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from mhad_jax.core.parallel.tiling import padded
 from mhad_jax.data.skeleton import CHAINS, HIP_CENTRE, MIRRORED, PARENTS
 from mhad_jax.data.windows import OBSERVED_FRAMES, TARGET_FRAMES, Recording, window_starts
 from mhad_jax.models.base import Batch
-from mhad_jax.tiling import padded
 from mhad_jax.training.config import Augmentation
 
 _JOINTS = len(PARENTS)

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.progress import progress_bar
+from mhad_jax.core.results import Result
 from mhad_jax.data.windows import Recording, Windows, cut_windows
-from mhad_jax.devices import Placement
-from mhad_jax.errors import InputError
-from mhad_jax.progress import progress_bar
-from mhad_jax.results import Result
 from mhad_jax.training.adaptation import adapt
 from mhad_jax.training.checkpoints import Checkpoint, save_checkpoint
 from mhad_jax.training.config import AdaptConfig

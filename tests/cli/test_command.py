@@ -53,7 +53,8 @@ def test_scoring_imports_nothing_heavy_and_sets_nothing():
 import sys, jax
 from absl import flags
 before = dict(jax.config.values), set(flags.FLAGS)
-from mhad_jax import motion, pose
+from mhad_jax import motion
+from mhad_jax import pose
 from mhad_jax.data.synthetic_poses import synthetic_poses
 sample = synthetic_poses(5)
 pose.evaluate(sample.truth(), sample.predictions())

@@ -9,7 +9,8 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 from references import accelerator_branches, compilations
 
-from mhad_jax import InputError, devices, motion, pose
+from mhad_jax import InputError, motion, pose
+from mhad_jax.core.parallel import devices
 from mhad_jax.data.synthetic_poses import synthetic_poses
 
 CARD, OTHER_CARD = CARDS = jax.devices()[2:]

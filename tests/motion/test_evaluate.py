@@ -3,8 +3,8 @@ import pytest
 from references import compilations, joint_errors
 
 from mhad_jax import InputError, motion
+from mhad_jax.core.parallel.tiling import aligned_empty
 from mhad_jax.data import utd_mhad
-from mhad_jax.tiling import aligned_empty
 
 METRICS = ["mse", "mpjpe", "pa_mpjpe"]
 

@@ -187,7 +187,7 @@ def test_is_refused_with_its_cause(fault, files):
     "limit, name", [("JSON_BYTES", "dt.json"), ("DECOMPRESSED_BYTES", "dt.json.gz"), ("PEOPLE_PER_IMAGE", "dt.json")]
 )
 def test_limits(limit, name, files, monkeypatch):
-    monkeypatch.setattr(f"mhad_jax.limits.{limit}", 2)
+    monkeypatch.setattr(f"mhad_jax.core.limits.{limit}", 2)
     if name.endswith(".gz"):
         HARMLESS["gzip"](files)
     files.refuse("limit")

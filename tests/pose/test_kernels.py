@@ -4,7 +4,7 @@ import pytest
 from references import awkward_scenes, licc_by_loops, pycocotools
 
 from mhad_jax import pose
-from mhad_jax.pose import ordering
+from mhad_jax.core import ordering
 from mhad_jax.pose.kernels import oks, precision
 
 SIGMAS = pose.load_schema("coco").sigmas

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.devices import Placement, on_host
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.devices import Placement, on_host
 from mhad_jax.pose.analysis import subgroups
 from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
 from mhad_jax.pose.analysis.subgroups import Row

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.devices import Placement
+from mhad_jax.core.ordering import ranges
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.parallel.tiling import Rows, map_rows
 from mhad_jax.pose.host.pairing import Matches, find_matches
 from mhad_jax.pose.host.ranking import tile_rows
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.oks import keypoint_similarity
-from mhad_jax.pose.ordering import ranges
 from mhad_jax.pose.schema import Schema
-from mhad_jax.tiling import Rows, map_rows
 
 KINDS = ("good", "jitter", "inversion", "swap", "miss")
 _GOOD, _NEAR, _NEAR_MISS_OKS = 0.85, 0.5, 0.1

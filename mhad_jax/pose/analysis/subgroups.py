@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.devices import Placement
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.results import defined
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import curves, limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.results import defined
 
 Row = dict[str, float | int | None]
 RESIDUAL_ENDS = "residual_ends"

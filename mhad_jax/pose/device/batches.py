@@ -7,15 +7,15 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike
-from mhad_jax.pose import checks
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.ordering import ascending, ranges
+from mhad_jax.io.ids import as_ids
+from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.formats.coco_json import read_ground_truth
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host.ranking import rank
-from mhad_jax.pose.ids import as_ids
 from mhad_jax.pose.inputs import Inputs
-from mhad_jax.pose.ordering import ascending, ranges
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, Real, Shaped
 
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import as_floats
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.numerics import as_floats
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.device import scoring
 from mhad_jax.pose.device.figures import with_faults
 from mhad_jax.pose.device.slot_accumulator import SlotAccumulator, unused

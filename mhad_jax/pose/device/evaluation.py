@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.devices import Parcel, accelerators, beside, on_accelerator, own_settings, sent_to
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.pose import checks
+from mhad_jax.core.parallel.devices import Parcel, accelerators, beside, on_accelerator, own_settings, sent_to
+from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.core.parallel.tiling import padded, padded_size
+from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.device.scoring import Detections, score_detections
 from mhad_jax.pose.inputs import SAMPLED_DETECTIONS, Inputs
 from mhad_jax.pose.kernels.detections import box_areas
 from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 from mhad_jax.pose.result import PoseResult, pose_result, why_no_licc
-from mhad_jax.tiling import padded, padded_size
 
 
 def evaluate_on_device(inputs: Inputs) -> PoseResult:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.kernels.precision import Curves, summaries
 from mhad_jax.pose.protocol import Protocol

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Real, Shaped
 
-from mhad_jax.accumulation import Accumulator, Total, padding_mask, static_field
-from mhad_jax.files import PathLike
-from mhad_jax.meshes import on_any_mesh
+from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_field
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.schema import Schema, load_schema
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Real, UInt32
 
-from mhad_jax.numerics import as_floats, take
+from mhad_jax.core.numerics import as_floats, take
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.kernels.lanes import counted_lanes, in_area_ranges, in_main_lane
 from mhad_jax.pose.kernels.matching import match_table

@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Real, Shaped
 
-from mhad_jax.accumulation import padding_mask, static_field
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import as_floats, take
+from mhad_jax.core.accumulation import padding_mask, static_field
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.numerics import as_floats, take
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.device.batches import TruthBatch
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, with_faults
 from mhad_jax.pose.device.pairs import Outcomes, match_people

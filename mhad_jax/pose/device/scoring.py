@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 
-from mhad_jax.accumulation import padding_mask
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import as_floats, take
+from mhad_jax.core.accumulation import padding_mask
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import as_floats, take
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, raise_faults, with_faults
 from mhad_jax.pose.device.pairs import match_people
 from mhad_jax.pose.kernels import licc, sorting

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from mhad_jax.accumulation import Accumulator, static_field
-from mhad_jax.errors import InputError
+from mhad_jax.core.accumulation import Accumulator, static_field
+from mhad_jax.core.errors import InputError
 from mhad_jax.pose.device.figures import raise_faults
 from mhad_jax.pose.device.slots import Slots
 from mhad_jax.pose.schema import Schema

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from mhad_jax.accumulation import static_field
+from mhad_jax.core.accumulation import static_field
 
 
 @jax.tree_util.register_dataclass

@@ -7,13 +7,13 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from mhad_jax.data.json_files import count_numbers, read_json
-from mhad_jax.errors import InputError
-from mhad_jax.files import PathLike
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
+from mhad_jax.io.ids import IdIndex, as_ids
+from mhad_jax.io.json_files import count_numbers, read_json
 from mhad_jax.pose.formats import coco_records as records_of
 from mhad_jax.pose.formats.coco_records import Annotation, Category, Image, ResultRecord
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.ids import IdIndex, as_ids
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.schema import SCHEMA_HELP, AreaSource, Schema, load_schema, schema_for_names
 

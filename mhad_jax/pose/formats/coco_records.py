@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.data.json_files import count_numbers, number_rows
-from mhad_jax.errors import InputError, first_few
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, first_few
+from mhad_jax.io.json_files import count_numbers, number_rows
 
 Id = int | float | str
 PARTS = ("foot_kpts", "face_kpts", "lefthand_kpts", "righthand_kpts")

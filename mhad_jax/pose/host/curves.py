@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.devices import Parcel
+from mhad_jax.core.parallel.devices import Parcel
+from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels.lanes import area_lanes, false_positive_lanes
 from mhad_jax.pose.kernels.precision import Curves, Ranked, lane_curves, summaries
 from mhad_jax.pose.protocol import Protocol
-from mhad_jax.tiling import padded, padded_size
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

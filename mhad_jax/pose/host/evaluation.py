@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mhad_jax.devices import Placement
-from mhad_jax.errors import InputError
-from mhad_jax.pose import checks
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.host import curves, limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
 from mhad_jax.pose.host.ranking import measure_all

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from mhad_jax.core.parallel.tiling import padded, padded_size
+from mhad_jax.core.results import defined
 from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.kernels.lanes import in_main_lane
 from mhad_jax.pose.schema import Schema
-from mhad_jax.results import defined
-from mhad_jax.tiling import padded, padded_size
 
 
 def constant_confidence(poses: np.ndarray) -> float | None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
-from mhad_jax.numerics import read_at, write_at
+from mhad_jax.core.numerics import read_at, write_at
 from mhad_jax.pose.kernels.lanes import ALL_LANES, NO_LANES
 
 

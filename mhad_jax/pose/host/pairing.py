@@ -8,8 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.devices import Placement
-from mhad_jax.numerics import take
+from mhad_jax.core.numerics import take
+from mhad_jax.core.ordering import ascending, descending, ranges
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.parallel.tiling import Rows, map_rows, padded, padded_size
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host.matcher import Pairs, match_pairs
 from mhad_jax.pose.host.ranking import measure_all, rank, tile_rows
@@ -18,9 +20,7 @@ from mhad_jax.pose.kernels.detections import Measures
 from mhad_jax.pose.kernels.lanes import counted_lanes, in_main_lane, threshold_lanes
 from mhad_jax.pose.kernels.matching import match_table
 from mhad_jax.pose.kernels.oks import mean_similarity, reach, touches
-from mhad_jax.pose.ordering import ascending, descending, ranges
 from mhad_jax.pose.protocol import Protocol
-from mhad_jax.tiling import Rows, map_rows, padded, padded_size
 
 _PAIRS_PER_TILE = 2**17
 _PAIRS_AT_ONCE = 2**19

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.devices import Placement
+from mhad_jax.core.ordering import ascending, descending, ranges
+from mhad_jax.core.parallel.devices import Placement
+from mhad_jax.core.parallel.tiling import Rows, map_rows
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.detections import Measures, box_areas, measure
-from mhad_jax.pose.ordering import ascending, descending, ranges
-from mhad_jax.tiling import Rows, map_rows
 
 _TILE_VALUES = 2**20
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Real
 
-from mhad_jax.numerics import as_floats
+from mhad_jax.core.numerics import as_floats
 from mhad_jax.pose.kernels.oks import extent
 
 

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Real, Shaped
 
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import as_floats, ratio, reduce_together
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import as_floats, ratio, reduce_together
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.schema import Schema, load_schema
 
 FIGURES = ("licc", "licc_matched", "licc_all_keypoints", "licc_tie_share")

@@ -16,8 +16,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped, UInt32
 
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import float_bits, take
+from mhad_jax.core.numerics import float_bits, take
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.kernels.lanes import NO_LANES, in_lanes, threshold_lanes
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import as_floats, fence, reduce_together
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.numerics import as_floats, fence, reduce_together
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.protocol import SPACING
 
 Sigmas = Real[ArrayLike, " K"] | Sequence[ArrayLike]

@@ -15,8 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
-from mhad_jax.meshes import on_any_mesh
-from mhad_jax.numerics import ratio, take
+from mhad_jax.core.numerics import ratio, take
+from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.protocol import AREA_NAMES, RECALL_LEVELS, SPACING, Protocol
 
 SUMMARIES = tuple(f"{name}{part}" for name in ("ap", "ar") for part in ("", "50", "75", "_medium", "_large"))

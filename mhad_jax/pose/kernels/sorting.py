@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from mhad_jax.numerics import float_bits, read_at, take, write_at
+from mhad_jax.core.numerics import float_bits, read_at, take, write_at
 
 _DIGIT_BITS = 13
 

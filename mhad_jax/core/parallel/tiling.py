@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mhad_jax.devices import Placement
+from mhad_jax.core.parallel.devices import Placement
 
 _ALIGNMENT = 64
 _TILES_IN_FLIGHT = 3

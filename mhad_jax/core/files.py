@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mhad_jax.errors import InputError, blame
+from mhad_jax.core.errors import InputError, blame
 
 PathLike = str | os.PathLike[str]
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mhad_jax import distributed
+from mhad_jax.core.parallel import distributed
 
 
 def is_accelerator(device: Any) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mhad_jax.errors import InputError, first_few
-from mhad_jax.pose.ids import IdIndex
+from mhad_jax.core.errors import InputError, first_few
+from mhad_jax.io.ids import IdIndex
 from mhad_jax.pose.inputs import Inputs
 
 # Normalised coordinates may stray a little outside the image.

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mhad_jax import limits
-from mhad_jax.errors import InputError, blame
-from mhad_jax.files import PathLike
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, blame
+from mhad_jax.core.files import PathLike
 
 Typed = TypeVar("Typed")
 

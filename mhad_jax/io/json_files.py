@@ -17,10 +17,10 @@ import numpy as np
 import simdjson
 from zlib_ng import gzip_ng, zlib_ng
 
-from mhad_jax import limits
-from mhad_jax.errors import InputError, blame, first_few
-from mhad_jax.files import PathLike
-from mhad_jax.tiling import aligned_empty
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.parallel.tiling import aligned_empty
 
 # No coordinate has this value, so finding it after every row shows that all rows have one length.
 _ROW_END = -1.2345e307

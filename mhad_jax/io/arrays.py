@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.devices import accelerators, on_accelerator, own_settings
-from mhad_jax.errors import InputError, blame, first_few
-from mhad_jax.files import PathLike
-from mhad_jax.tiling import aligned
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.core.files import PathLike
+from mhad_jax.core.parallel.devices import accelerators, on_accelerator, own_settings
+from mhad_jax.core.parallel.tiling import aligned
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 _NPY_ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError, OverflowError, MemoryError)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mhad_jax.errors import InputError
-from mhad_jax.results import Result
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.results import Result
 
 Scored = TypeVar("Scored", bound=Result)
 Samples = dict[str, np.ndarray]

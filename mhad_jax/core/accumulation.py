@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from mhad_jax import distributed
-from mhad_jax.devices import own_settings
-from mhad_jax.errors import InputError
-from mhad_jax.meshes import on_any_mesh
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.parallel import distributed
+from mhad_jax.core.parallel.devices import own_settings
+from mhad_jax.core.parallel.meshes import on_any_mesh
 
 
 @jax.tree_util.register_dataclass

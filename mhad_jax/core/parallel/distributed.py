@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from mhad_jax.errors import InputError
+from mhad_jax.core.errors import InputError
 
 
 def share(count: int) -> slice:

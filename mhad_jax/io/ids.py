@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax import limits
-from mhad_jax.data.arrays import to_host
-from mhad_jax.errors import InputError
+from mhad_jax.core import limits
+from mhad_jax.core.errors import InputError
+from mhad_jax.io.arrays import to_host
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0*)?")
 _LARGEST_TABLE = 2**22

@@ -1,0 +1,1 @@
+"""Reading arrays, ids, JSON and TOML, whatever they describe."""

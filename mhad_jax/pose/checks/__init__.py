@@ -1,0 +1,1 @@
+"""Refusing input that would give a wrong score."""
