@@ -148,6 +148,18 @@ def test_faults_never_give_a_plausible_number(fault):
     assert computed[fault] and np.isnan(computed["ap"]) and np.isnan(computed["licc"])
 
 
+def test_an_accumulator_of_another_schema_or_precision_is_refused():
+    (batch,) = with_results(pose.truth_batches(TRUTH, 21))
+    with pytest.raises(InputError, match="truth.schema"):
+        pose.PoseAccumulator.empty(21, "body25").update(*batch)
+    with jax.enable_x64(True):
+        state = pose.PoseAccumulator.empty(21, "inclusive")
+    with pytest.raises(InputError, match="64-bit"):
+        state.compute()
+    nothing = pose.PoseAccumulator.empty(21, "inclusive").update(batch[0], *(array[:, :0] for array in batch[1:]))
+    assert nothing.compute()["ap"] == 0
+
+
 def test_padding_may_hold_nan():
     clean = with_results(pose.truth_batches(TRUTH, 8))
     spoiled = [

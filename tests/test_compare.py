@@ -9,7 +9,8 @@ from mhad_jax import motion, pose
 from mhad_jax.core.comparison import Bootstrap
 from mhad_jax.data.synthetic_poses import synthetic_poses
 from mhad_jax.motion.comparison import resampled_means
-from mhad_jax.pose.comparison import independent_units, resampled_scores
+from mhad_jax.pose.analysis.units import independent_units
+from mhad_jax.pose.comparison import resampled_scores
 
 
 def test_a_resample_scores_like_repeated_images(write_json):

@@ -90,6 +90,16 @@ def test_one_process_writes_the_result(member, tmp_path):
     assert not (tmp_path / "1.json").exists()
 
 
+def test_a_slow_report_does_not_make_the_others_give_up(member, tmp_path):
+    slow = (
+        "import time, mhad_jax.cli.outputs as outputs; from mhad_jax.cli.main import run_and_exit; "
+        "publish = outputs.publish; "
+        "outputs.publish = lambda *a, **k: time.sleep(14) or publish(*a, **k); run_and_exit()"
+    )
+    runs = finish([python("-c", slow, *member(number), cwd=tmp_path, wait=False) for number in (0, 1)])
+    assert [status for *_, status in runs] == [0, 0] and (tmp_path / "0.json").exists(), runs
+
+
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_dead_process_fails_the_other(victim, member, tmp_path):
     dying = (

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mhad_jax.cli import motion_data, outputs, runtime, train
 from mhad_jax.cli.options import Options
-from mhad_jax.core.errors import InputError, blame
-from mhad_jax.core.files import check_new_folder, staged
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import new_folder
 
 
 def define(options: Options) -> None:
@@ -41,10 +41,12 @@ def run(options: Options) -> None:
     subjects, workdir = options.integers("subjects"), Path(options.workdir)
     if not subjects or len(set(subjects)) < len(subjects) or not set(subjects) <= set(range(1, 9)):
         raise InputError("--subjects takes distinct numbers from 1 to 8")
-    outputs.check(options, options.held_out)
-    with blame(f"cannot use the workdir {workdir}"):
-        workdir.parent.mkdir(parents=True, exist_ok=True)
-    check_new_folder(workdir)
+    outputs.check(options)
+    with new_folder(workdir) as folder:
+        _adapt(options, subjects, folder)
+
+
+def _adapt(options: Options, subjects: list[int], folder: Path) -> None:
     runtime.start(options)
     from mhad_jax import training
     from mhad_jax.data.recordings import read_recordings
@@ -68,23 +70,21 @@ def run(options: Options) -> None:
     remembers = config.strategy in adaptation.NEEDS_MEMORY and options.data
     memory = [of_subjects(list(general.description.config.subjects))] if remembers else []
     people = [] if options.files else studies.people_of(of_subjects(subjects), subjects, general)
-    with staged(workdir) as folder:
-        folder.mkdir()
-        if options.files:
-            result = studies.adapt_to_own(
-                general, of_files(options.files), of_files(options.held_out), config, memory, folder
-            )
-        elif options.continual:
-            result = studies.adapt_in_turn(general, people, config, memory, folder, progress=True)
-        else:
-            result = studies.adapt_to_each(
-                general, people, config, memory, folder, amounts=options.integers("amounts"), progress=True
-            )
-        result.notes.extend(notes)
-        result.save(folder / "result.json")
+    if options.files:
+        result = studies.adapt_to_own(
+            general, of_files(options.files), of_files(options.held_out), config, memory, folder
+        )
+    elif options.continual:
+        result = studies.adapt_in_turn(general, people, config, memory, folder, progress=True)
+    else:
+        result = studies.adapt_to_each(
+            general, people, config, memory, folder, amounts=options.integers("amounts"), progress=True
+        )
+    result.notes.extend(notes)
+    result.save(folder / "result.json")
     outputs.publish(
         options,
         result,
-        f"Adapted with the {config.strategy} strategy; checkpoints are in {workdir}.",
+        f"Adapted with the {config.strategy} strategy; checkpoints are in {options.workdir}.",
         adaptation_tables(result),
     )

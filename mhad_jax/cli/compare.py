@@ -20,6 +20,7 @@ def define(options: Options) -> None:
     options.integer("seed", "Seeds the resamples.", 0)
     options.number("confidence", "The intervals' level.", 0.95)
     outputs.define(options, "report", "markdown", "csv", "latex")
+    options.switch("show_labels", "With --report: draw examples, which reveal the ground truth.")
     pose_data.define(options)
     motion_data.define(options)
 
@@ -29,6 +30,7 @@ def run(options: Options) -> None:
 
     submissions = named_submissions(options.files, options.manifest)
     files = {name: submission.file for name, submission in submissions.items()}
+    options.forbid(() if options.report else ("show_labels",), "without --report")
     outputs.check(options, files.values())
     runtime.start(options, accelerators="if asked" if options.ground_truth else "yes")
     from mhad_jax.report import comparison_tables
@@ -56,10 +58,10 @@ def _pose(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) ->
     if options.report:
         from mhad_jax.report.sections import PoseComparisonReport
 
-        report = PoseComparisonReport(options.photographs)
+        report = PoseComparisonReport(options.photographs, options.show_labels or bool(options.photographs))
     else:
         options.forbid(("fields",), "without --report")
-    arguments = bootstrap | pose_data.arguments(options)
+    arguments: dict[str, Any] = bootstrap | pose_data.arguments(options) | {"reading": pose_data.reading(options)}
     return pose.compare(
         pose_data.read_truth(options), files, on_result=report.add if report else None, **arguments
     ), report
@@ -78,7 +80,9 @@ def _motion(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) 
     if options.report:
         from mhad_jax.report.sections import MotionComparisonReport
 
-        report = MotionComparisonReport(files, reference.targets, options.layout, reference.settings)
+        report = MotionComparisonReport(
+            files, reference.targets, options.layout, reference.settings, options.show_labels
+        )
     comparison = motion.compare(files, reference.targets, on_result=report.add if report else None, **arguments)
     comparison.settings.update(reference.settings)
     comparison.notes.extend(reference.notes)

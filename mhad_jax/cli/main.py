@@ -1,21 +1,25 @@
 """Choosing a command, parsing its flags, and turning faults into messages."""
 
+import ctypes
 import importlib
 import os
+import re
+import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import flags
 
 from mhad_jax import __version__
+from mhad_jax.cli import outputs
 from mhad_jax.cli.options import Options
-from mhad_jax.core.errors import InputError
+from mhad_jax.core.errors import InputError, printable
 
 COMMANDS = {
     "demo": "Score built-in synthetic motion and poses",
     "motion": "Score motion predictions: MSE and MPJPE beside zero velocity",
-    "pose": "Score pose results: OKS AP and AR, and LiCC",
+    "pose": "Score pose detections: OKS AP and AR, and LiCC",
     "compare": "Rank several submissions, with bootstrap intervals",
     "validate": "Check a submission without its labels",
     "download": "Fetch and verify the UTD-MHAD skeletons",
@@ -30,6 +34,7 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 def run_and_exit() -> NoReturn:
     """The program's entry point."""
+    _handler = _name_the_cause_of_bus_errors()  # It must outlive the command.
     status = main()
     if status == INTERRUPTED:
         os._exit(status)  # An orderly exit crashes if XLA is still compiling.
@@ -84,10 +89,39 @@ def _run(arguments: list[str]) -> None:
         print(f"{COMMANDS[name]}.\n\n{command.__doc__}\n{options.describe()}")
     else:
         options.parse(expanded)
+        _refuse_repeated_inputs(arguments)
         options.flag_files = [each.partition("=")[2] for each in arguments if each.startswith("--flagfile=")]
         command.run(options)
 
 
+def _refuse_repeated_inputs(arguments: list[str]) -> None:
+    """absl lets the last one win, so a file would silently go unscored. A flag file may be overridden."""
+    origins: dict[str, int | None] = {}
+    for position, argument in enumerate(arguments):
+        words, origin = [argument], None
+        if re.match(r"--?flagfile(=|$)", argument):
+            words, origin = (
+                flags.FlagValues().read_flags_from_files(arguments[position:][: 2 - ("=" in argument)]),
+                position,
+            )
+        for name in (word.lstrip("-").partition("=")[0] for word in words if word.startswith("-")):
+            if name in (*outputs.INPUT_FILES, *outputs.INPUT_FOLDERS) and origins.get(name, -1) in (None, origin):
+                raise InputError(f"--{name} is given twice; to score several files, use `mhad-jax compare`")
+            origins[name] = origin
+
+
+def _name_the_cause_of_bus_errors() -> Any:
+    """Reading a mapped file that has been cut short raises SIGBUS, which only a handler in C's sense can answer."""
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def stop(_: int) -> None:
+        os._exit(_fail("an input file was changed while it was being read; run again once it is saved", BAD_INPUT))
+
+    if os.name == "posix":
+        ctypes.CDLL(None).signal(signal.SIGBUS, stop)
+    return stop
+
+
 def _fail(message: str, status: int) -> int:
-    print(f"mhad-jax: {message}", file=sys.stderr)
+    outputs.show("mhad-jax: " + "\n  ".join(map(printable, message.split("\n  "))) + "\n", sys.stderr)
     return status

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import real_path
 from mhad_jax.io.toml_files import convert, read_toml
 
 _COLUMNS = ("method", "backbone", "input_size", "training_set")
@@ -32,8 +33,8 @@ def named_submissions(files: list[str], manifest: str | None) -> dict[str, Submi
     listed = convert(read_toml(manifest), _Manifest, manifest).submission if manifest else []
     for submission in listed:
         submission.file = str(Path(manifest or "").parent / submission.file)
-    known = {Path(submission.file).resolve() for submission in listed}
-    listed += [Submission(file) for file in files if Path(file).resolve() not in known]
+    known = {real_path(submission.file) for submission in listed}
+    listed += [Submission(file) for file in files if real_path(file) not in known]
     if not listed:
         raise InputError("name the submissions' files, or give --manifest")
     stems = [Path(Path(submission.file).name.removesuffix(".gz")).stem for submission in listed]

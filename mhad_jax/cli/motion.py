@@ -30,6 +30,7 @@ def run(options: Options) -> None:
     predictions = _model_predictions(options, reference) if options.checkpoint else options.predictions
     arguments: dict[str, Any] = reference.arguments | {"per_sequence": bool(options.report), "distributed": distributed}
     result = motion.evaluate(predictions, reference.targets, **arguments, by_joint=True, progress=runtime.is_writer())
+    runtime.leave_cluster()
     result.settings.update(reference.settings)
     result.notes.extend(reference.notes)
     if runtime.is_writer():
@@ -39,14 +40,13 @@ def run(options: Options) -> None:
 
 def _model_predictions(options: Options, reference: motion_data.Reference) -> Any:
     from mhad_jax import training
-    from mhad_jax.data.utd_mhad import SPLITS
     from mhad_jax.motion.inputs import Sequences
 
     options.forbid(("predictions", "prediction_unit"), "with --checkpoint")
     if reference.arguments["observed"] is None:
         raise InputError("--checkpoint needs --observed")
     checkpoint = training.load_checkpoint(options.checkpoint)
-    seen = sorted(checkpoint.description.subjects_seen & set(SPLITS[options.split])) if options.data else []
+    seen = checkpoint.description.learnt_among(reference.arguments["labels"].get("subject", ()))
     if seen and options.split in ("test", "validation"):
         raise InputError(f"{options.checkpoint} has learnt from subjects {seen}, so it has no {options.split} score")
     reference.notes.extend(checkpoint.description.notes)

@@ -1,13 +1,14 @@
 """Where a command's result goes: the terminal, and the files that were asked for."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
-from mhad_jax.core.files import PathLike, check_outputs, write_texts
+from mhad_jax.core.files import PathLike, check_outputs, real_path, write_texts
 from mhad_jax.report.table import Table, terminal_text
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _MEANINGS = {
     "csv": "Write the leaderboard to this CSV file.",
     "latex": "Write the leaderboard to this LaTeX file.",
 }
-_INPUT_FILES = (
+INPUT_FILES = (
     "ground_truth",
     "predictions",
     "targets",
@@ -30,8 +31,10 @@ _INPUT_FILES = (
     "config",
     "manifest",
     "images",
+    "prediction_schema",
+    "held_out",
 )
-_INPUT_FOLDERS = ("data", "checkpoint", "photographs")
+INPUT_FOLDERS = ("data", "checkpoint", "photographs")
 
 
 def define(options: Options, *others: str) -> None:
@@ -42,13 +45,14 @@ def define(options: Options, *others: str) -> None:
 def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
     """Refuses outputs that could not be written, or that would replace an input."""
     outputs = [Path(getattr(options, name)) for name in _MEANINGS if options.given(name)]
-    inputs = [getattr(options, name) for name in (*_INPUT_FILES, *_INPUT_FOLDERS) if options.given(name)]
-    if options.given("workdir") and not (workdir := Path(options.workdir).resolve()).exists():
-        outputs = [output for output in outputs if output.resolve().parent != workdir]  # The command makes it.
+    given = [getattr(options, name) for name in (*INPUT_FILES, *INPUT_FOLDERS) if options.given(name)]
+    inputs = [path for each in given for path in (each if isinstance(each, list) else [each])]
+    if options.given("workdir") and not (workdir := real_path(options.workdir)).exists():
+        outputs = [output for output in outputs if real_path(output).parent != workdir]  # The command makes it.
     check_outputs(outputs, [*inputs, *options.files, *options.flag_files, *more_inputs])
     for output in filter(Path.exists, outputs):
         is_data = output.name == "checkpoint.json" or output.suffix in (".mat", ".zip", ".jpg", ".png")
-        if is_data and any(Path(folder).resolve() in output.resolve().parents for folder in inputs):
+        if is_data and any(real_path(folder) in real_path(output).parents for folder in inputs):
             raise InputError(f"{output} is also an input; choose another output file")
 
 
@@ -61,6 +65,12 @@ def publish(
     show(terminal_text(heading, tables, result.notes))
 
 
-def show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+def show(text: str, stream: TextIO | None = None) -> None:
+    """A reader that has seen enough, such as `head`, changes neither the work nor the exit status."""
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

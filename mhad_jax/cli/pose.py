@@ -7,7 +7,7 @@ from mhad_jax.cli.options import Options
 
 
 def define(options: Options) -> None:
-    options.text("predictions", "COCO results, as .json or .jsonl, plain or .gz.")
+    options.text("predictions", "Detections in COCO's format, as .json or .jsonl, plain, .gz or zipped.")
     pose_data.define(options)
     options.switch(
         "analyse", "Also break scores down by keypoint, person and kind of error. --fields and --report imply it."
@@ -23,8 +23,10 @@ def run(options: Options) -> None:
     from mhad_jax import pose
     from mhad_jax.report import pose_tables
 
-    truth, found = pose_data.read_truth(options), pose.read_predictions(options.predictions)
+    truth = pose_data.read_truth(options)
+    found = pose.read_predictions(options.predictions, category=truth.chosen_category, **pose_data.reading(options))
     result = pose.evaluate(truth, found, **pose_data.arguments(options), distributed=distributed)
+    runtime.leave_cluster()
     if not runtime.is_writer():
         return
     if options.analyse or options.fields or options.report:

@@ -9,14 +9,28 @@ from mhad_jax.core.errors import InputError
 if TYPE_CHECKING:
     from mhad_jax.pose import GroundTruth
 
-FLAGS = ("schema", "shared_keypoints", "area", "max_results", "fields", "photographs")
+FLAGS = (
+    "schema",
+    "shared_keypoints",
+    "area",
+    "max_results",
+    "fields",
+    "photographs",
+    "category",
+    "prediction_schema",
+    "box_format",
+)
 
 
 def define_schema(options: Options) -> None:
     options.text(
-        "schema", "coco, inclusive, crowdpose, aic, wholebody or a TOML file; by default the keypoint names decide."
+        "schema",
+        "The ground truth's: a built-in name, such as coco, or a TOML file. By default its keypoint names decide.",
     )
     options.switch("shared_keypoints", "On 25-keypoint truth, score only COCO's 17.")
+    options.text("prediction_schema", "The detections' own, such as halpe26 or body25, to match keypoints by name.")
+    options.choice("box_format", ("xywh", "xyxy"), "How the detections' boxes are given, if not as in COCO.")
+    options.text("category", "The id or name of the one category to score.")
 
 
 def define(options: Options) -> None:
@@ -27,7 +41,7 @@ def define(options: Options) -> None:
         ("annotation", "box"),
         "A person's area: their own, or 0.53 times their box's. By default the schema decides.",
     )
-    options.integer("max_results", "How many results count in each image.", 20, least=1)
+    options.integer("max_results", "How many detections count in each image.", 20, least=1)
     options.listing("fields", "Annotation or image fields to break scores down by.")
     options.text("photographs", "With --report: the folder of images to draw the worst cases on.")
 
@@ -37,8 +51,15 @@ def read_truth(options: Options) -> "GroundTruth":
 
     if options.photographs and not (options.report and Path(options.photographs).is_dir()):
         raise InputError("--photographs must be a folder, and needs --report")
-    return pose.read_ground_truth(options.ground_truth, options.schema, area=options.area, fields=options.fields)
+    return pose.read_ground_truth(
+        options.ground_truth, options.schema, area=options.area, fields=options.fields, category=options.category
+    )
 
 
 def arguments(options: Options) -> dict[str, Any]:
     return {"max_results": options.max_results, "shared_keypoints": options.shared_keypoints}
+
+
+def reading(options: Options) -> dict[str, Any]:
+    """The arguments of `read_predictions`."""
+    return {"schema": options.prediction_schema, "box_format": options.box_format}

@@ -58,6 +58,14 @@ def start(options: Options, accelerators: Literal["yes", "if asked", "no"] = "ye
     return True
 
 
+def leave_cluster() -> None:
+    """Once the shares are together, so that no process waits, and gives up, while process 0 writes."""
+    import jax
+
+    if jax.distributed.is_initialized():
+        jax.distributed.shutdown()
+
+
 def is_writer() -> bool:
     import jax
 

@@ -23,21 +23,29 @@ def run(options: Options) -> None:
         raise InputError("give either --images, for poses, or --windows, for motion")
     outputs.check(options)
     runtime.start(options, accelerators="no")
-    from mhad_jax import motion, pose
+    from mhad_jax import motion
     from mhad_jax.core.results import Validation
+    from mhad_jax.pose.formats import validation
 
     if options.images:
         options.forbid(("prediction_unit", "layout"), "with --images")
-        problems = pose.validate(
-            options.predictions, options.images, options.schema, shared_keypoints=options.shared_keypoints
+        listing = validation.read_listing(options.images, options.schema, options.category)
+        problems, counts = validation.review(
+            options.predictions, listing, options.shared_keypoints, **pose_data.reading(options)
         )
     else:
-        options.forbid(("schema", "shared_keypoints"), "with --windows")
+        options.forbid(pose_data.FLAGS, "with --windows")
+        counts = {}
         problems = motion.validate(
             options.predictions, options.windows, prediction_unit=options.prediction_unit, layout=options.layout
         )
     settings = {"predictions": options.predictions}
-    result = Validation(metrics={"problems": len(problems)}, units={}, settings=settings, devices=1, problems=problems)
+    coverage = "It has {detections:,} detections, on {images_covered:,} of the {images:,} images."
+    notes = [coverage.format(**counts)] if counts else []
+    if counts and counts["images_covered"] < counts["images"]:
+        notes.append("Everyone on an image without detections counts as missed.")
+    metrics = {"problems": len(problems), **counts}
+    result = Validation(metrics=metrics, units={}, settings=settings, devices=1, notes=notes, problems=problems)
     outputs.publish(options, result, f"{options.predictions} is {'not ' if problems else ''}a valid submission.", [])
     if problems:
         raise InputError("these need mending:" + "".join(f"\n  {problem}" for problem in problems))

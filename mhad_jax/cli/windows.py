@@ -5,11 +5,10 @@ action, subject, trial and start; and settings.json.
 """
 
 import json
-from pathlib import Path
 
 from mhad_jax.cli import motion_data
 from mhad_jax.cli.options import Options
-from mhad_jax.core.files import check_new_folder, staged
+from mhad_jax.core.files import new_folder, staged_contents
 
 
 def define(options: Options) -> None:
@@ -19,12 +18,10 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("data", "output_dir")
-    check_new_folder(Path(options.output_dir))
     import numpy as np
 
-    windows, settings, notes = motion_data.read_windows(options)
-    with staged(options.output_dir) as folder:
-        folder.mkdir()
+    with new_folder(options.output_dir) as output, staged_contents(output) as folder:
+        windows, settings, notes = motion_data.read_windows(options)
         np.save(folder / "observed.npy", windows.observed)
         np.save(folder / "targets.npy", windows.targets)
         np.savez(folder / "labels.npz", allow_pickle=False, **windows.labels)

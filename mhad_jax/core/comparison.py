@@ -52,6 +52,7 @@ class Entry:
     metrics: dict[str, float | None]
     intervals: dict[str, tuple[float, float] | None]
     details: dict[str, str] = dataclasses.field(default_factory=dict)
+    file: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +108,7 @@ def rank_submissions(
             continue
         metrics, samples[name] = measure(last)
         intervals = {metric: bootstrap.interval(values) for metric, values in samples[name].items()}
-        entries.append(Entry(name, metrics, intervals))
+        entries.append(Entry(name, metrics, intervals, file=last.settings["files"].get("predictions")))
         notes[name] = last.notes
         if on_result:
             on_result(name, last)
@@ -127,7 +128,9 @@ def rank_submissions(
     return Comparison(
         metrics={f"{entry.name}/{metric}": value for entry in entries for metric, value in entry.metrics.items()},
         units={metric: last.units[split_horizon(metric)[0]] for metric in entries[0].metrics},
-        settings=last.settings | dataclasses.asdict(bootstrap),
+        settings=last.settings
+        | dataclasses.asdict(bootstrap)
+        | {"files": {k: v for k, v in last.settings["files"].items() if k != "predictions"}},
         devices=last.devices,
         notes=shared + [f"{name}: {note}" for name, own in notes.items() for note in own if note not in shared],
         entries=entries,

@@ -1,5 +1,6 @@
 """The one exception that bad input raises, and help with wording it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -8,10 +9,15 @@ class InputError(ValueError):
     """Input that cannot be scored. The command prints the same text and exits with status 2."""
 
 
+def printable(text: str) -> str:
+    """One line, with no control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]", " ", text)
+
+
 def first_few(items: Iterable[object], limit: int = 5) -> str:
     """Lists the first `limit` items and counts the rest."""
     listed = list(items)
-    text = ", ".join(str(item)[:80] for item in listed[:limit])
+    text = ", ".join(printable(str(item)[:80]) for item in listed[:limit])
     return text if len(listed) <= limit else f"{text} and {len(listed) - limit} more"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError, blame, first_few
-from mhad_jax.core.files import PathLike, check_new_folder, staged
+from mhad_jax.core.files import PathLike, new_folder, staged_contents
 from mhad_jax.core.progress import progress_bar
 from mhad_jax.data import utd_mhad
 
@@ -16,16 +16,20 @@ _TIMEOUT_SECONDS = 60
 
 
 def download(data: PathLike, url: str = OFFICIAL_URL, *, progress: bool = False) -> Path:
-    """Puts every recording, verified, in `data`/Skeleton, which appears whole or not at all."""
+    """Puts every recording, verified, in `data`/Skeleton. Nothing is written before all are verified."""
     folder, names = Path(data) / "Skeleton", list(utd_mhad.checksums())
     if any(folder.glob("*_skeleton.mat")):
         _, problems = utd_mhad.verified_contents(folder, names)
         if problems:
             raise InputError(f"{folder} is incomplete ({first_few(problems)}); move it away and download again")
         return folder
-    with blame(f"cannot create {data}"):
-        Path(data).mkdir(parents=True, exist_ok=True)
-    check_new_folder(folder)
+    with new_folder(folder), staged_contents(folder) as partial:
+        for name, content in _verified(url, names, progress).items():
+            (partial / name).write_bytes(content)
+    return folder
+
+
+def _verified(url: str, names: list[str], progress: bool) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch) / "Skeleton.zip"
         archive.write_bytes(_fetch(url, progress))
@@ -35,11 +39,7 @@ def download(data: PathLike, url: str = OFFICIAL_URL, *, progress: bool = False)
             raise InputError(str(error).replace(str(archive), url)) from error
     if problems:
         raise InputError(f"{url}: not the official recordings: {first_few(problems)}")
-    with staged(folder) as partial:
-        partial.mkdir()
-        for name, content in contents.items():
-            (partial / name).write_bytes(content)
-    return folder
+    return contents
 
 
 def _fetch(url: str, progress: bool) -> bytearray:

@@ -22,6 +22,7 @@ def read_recordings(path: PathLike, *, unit: str | None = None, layout: str | No
             f"{path}: needs {WINDOW_FRAMES} or more frames of {len(JOINTS)} x 3; got {given.array.shape[1:]}"
         )
     given.check_finite()
-    if unit is None:
-        check_metres(given.array[0], given.name, state_unit("unit"))
-    return [Recording(frames.astype(np.float64) * prediction_scale("m", unit)) for frames in given.array]
+    recordings = [Recording(frames.astype(np.float64) * prediction_scale("m", unit)) for frames in given.array]
+    for each in recordings:
+        check_metres(each.frames, given.name, state_unit("unit"))
+    return recordings

@@ -5,7 +5,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import jax
@@ -35,7 +35,7 @@ def to_numpy(values: Any, name: object, *, flags: bool = False) -> np.ndarray:
     """A NumPy view of real numbers, or with `flags` also booleans, held by NumPy, JAX, PyTorch or nested lists."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InputError(f"{name}: has masked entries, which would be scored as numbers; fill or remove them")
-    with blame(name, ValueError, TypeError, problem="not a rectangular array of numbers"):
+    with blame(name, ValueError, TypeError, RuntimeError, problem="not a rectangular array of numbers"):
         array = np.asarray(to_host(values))
     if array.dtype == np.dtype("V2"):  # How NumPy stores bfloat16, which it does not know.
         array = array.view(jnp.bfloat16)
@@ -44,6 +44,8 @@ def to_numpy(values: Any, name: object, *, flags: bool = False) -> np.ndarray:
 
 def to_array(values: Any, name: object) -> Any:
     """Real numbers where they are: a JAX array if they are on an accelerator that JAX has, or else a NumPy one."""
+    if isinstance(values, jax.core.Tracer):
+        raise InputError(f"{name}: this runs outside `jit`; inside it, use the kernels or an accumulator")
     if getattr(values, "is_cuda", False) and accelerators():
         with own_settings(float64=True):  # In 32-bit mode JAX would round float64 as it takes it.
             values = jax.dlpack.from_dlpack(values.detach().contiguous())
@@ -62,21 +64,32 @@ def read_array(path: PathLike, role: str) -> np.ndarray:
     if suffix == ".npy":
         with blame(path, *_NPY_ERRORS, problem=_NPY_PROBLEM):
             return to_numpy(np.lib.format.open_memmap(path, mode="r"), path)
-    if suffix == ".npz":
+    if suffix in (".npz", ".zip"):
         (array,) = read_npz(path, role).values()
         return aligned(to_numpy(array, path).ravel()).reshape(array.shape)
     if suffix == ".mat":
         with blame(path), Path(path).open("rb") as file:
             return read_mat(file, path, role)
-    raise InputError(f"{path}: arrays are read from .npy, .npz and .mat files only; pickles are never loaded")
+    raise InputError(
+        f"{path}: arrays are read from .npy, .npz and .mat files only; pickles are never loaded, so "
+        "load yours where you trust it and use numpy.save"
+    )
+
+
+def zip_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """An archive's files by name, without the hidden ones that macOS adds."""
+    files = (member for member in archive.infolist() if not member.is_dir())
+    return {member.filename: member for member in files if not PurePosixPath(member.filename).name.startswith(".")}
 
 
 def read_npz(path: PathLike, role: str | None = None) -> dict[str, np.ndarray]:
     """Every array in the archive, or only the one that plays `role`."""
     with blame(path, *_NPY_ERRORS, problem=_NPY_PROBLEM), zipfile.ZipFile(path) as archive:
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        members = {name.removesuffix(".npy"): member for name, member in zip_members(archive).items()}
         names = list(members) if role is None else [_choose(members, role, path)]
         _check_unpacked_size(sum(members[name].file_size for name in names), path)
+        if strays := [name for name in names if not members[name].filename.endswith(".npy")]:
+            raise InputError(f"{path}: holds {first_few(strays)}, which is not a .npy array; pickles are never loaded")
         return {name: np.lib.format.read_array(archive.open(members[name])) for name in names}
 
 

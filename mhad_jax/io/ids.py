@@ -31,7 +31,7 @@ def as_ids(values: Any, name: str) -> np.ndarray:
     if array.ndim != 1:
         raise InputError(f"{name}: ids need shape (N,); got {array.shape}")
     if array.dtype.kind in "US":
-        return array.astype(str)
+        return as_text(array)
     if (
         array.dtype.kind in "iuf"
         and (np.abs(array) < 2**63).all()
@@ -40,7 +40,14 @@ def as_ids(values: Any, name: str) -> np.ndarray:
         return array.astype(np.int64)
     items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in array.tolist()]
     fit = all(isinstance(item, int) and abs(item) < 2**63 for item in items)
-    return np.array(items, np.int64) if fit else np.array([str(item) for item in items])
+    return np.array(items, np.int64) if fit else as_text(np.array(items, object))
+
+
+def as_text(array: np.ndarray) -> np.ndarray:
+    """Bytes, as HDF5 and older NumPy files hold text, are read as UTF-8."""
+    if array.dtype.kind == "U":
+        return array
+    return np.array([x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in array.tolist()], str)
 
 
 class IdIndex:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import file_name
 from mhad_jax.core.parallel.distributed import check_same_input
 from mhad_jax.io.arrays import to_host
+from mhad_jax.io.ids import as_text
 from mhad_jax.motion import slips, units
 from mhad_jax.motion.baselines import ZERO_VELOCITY
 from mhad_jax.motion.inputs import Sequences
@@ -75,6 +77,8 @@ def evaluate(
     wanted = Wanted(chosen, scale, by_joint or mask is not None, per_sequence or bool(groups))
     check = functools.partial(slips.check_samples, inputs, joint_mask=mask, unit=unit, check_unit=not prediction_unit)
     totals = _finite_totals(inputs, wanted, mask, check=check, across_processes=distributed, progress=progress)
+    for each in inputs.values():
+        each.check_unchanged()
     notes = []
     if predictions is None:
         notes.append("No predictions were given, so the scores are those of zero velocity.")
@@ -88,6 +92,7 @@ def evaluate(
         "frames": frames,
         "joints": joints,
         "coordinates": coordinates,
+        "files": {role: file_name(each.file.path) for role, each in inputs.items() if each.file},
         "layouts": {role: each.axes.layout for role, each in inputs.items()},
         "joint_mask": None if mask is None else mask.tolist(),
         "unit": unit,
@@ -119,7 +124,7 @@ def checked_label(name: str, values: Any, count: int) -> np.ndarray:
     array = np.asarray(to_host(values))
     if array.shape != (count,):
         raise InputError(f"label {name!r} has shape {array.shape}, but there are {count} sequences")
-    return array.astype(str) if array.dtype.kind in "OS" else array
+    return as_text(array) if array.dtype.kind in "OS" else array
 
 
 def _checked_joint_mask(joint_mask: Any, joints: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import Stamp
 from mhad_jax.io.arrays import read_array, to_array
 from mhad_jax.motion.layouts import Axes, evident_axes, stated_axes
 
@@ -19,21 +20,23 @@ class Sequences:
     source: Any
     name: str
     axes: Axes
+    file: Stamp | None = None
 
     @classmethod
     def of(cls, source: Any, role: str, layout: str | None = None, like: "Sequences | None" = None) -> "Sequences":
         """Takes a file's path or a NumPy, JAX or PyTorch array. `like` settles flattened frames."""
         if isinstance(source, Sequences):
             return source
-        if isinstance(source, str | os.PathLike):
+        file = Stamp.of(source) if isinstance(source, str | os.PathLike) else None
+        if file:
             name, array = f"{role} ({source})", read_array(source, role)
         else:
             name, array = role, to_array(source, role)
         if 0 in array.shape:
             raise InputError(f"{name}: no sequences to score; the shape is {array.shape}")
         if layout:
-            return cls(array, name, stated_axes(array.shape, layout, name))
-        return cls(array, name, evident_axes(array.shape, like.shape[2:] if like else None, name))
+            return cls(array, name, stated_axes(array.shape, layout, name), file)
+        return cls(array, name, evident_axes(array.shape, like.shape[2:] if like else None, name), file)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +46,10 @@ class Sequences:
     def array(self) -> np.ndarray:
         """(N, T, K, D) on the host. This fetches a source that is on an accelerator."""
         return self.axes.arrange(np.asarray(self.source))
+
+    def check_unchanged(self) -> None:
+        if self.file:
+            self.file.check()
 
     def check_finite(self, frames: slice = slice(None), joints: Any = slice(None)) -> None:
         """Names the first NaN or infinity. Slow, so called only once a total has shown one."""

@@ -57,15 +57,19 @@ def state_unit(setting: str) -> str:
 
 def _check_same_unit(name: str, predicted: np.ndarray, true: np.ndarray, unit: str | None) -> None:
     """Refuses poses that resemble their targets only after a change of unit, where they are or once centred."""
-    if _resemble(predicted, true, 1, 0.25):
+    if _resemble(predicted, true, 1):
         return
     shapes = [each - each.mean(1, keepdims=True) for each in (predicted, true)]
     factors = [size / MILLIMETRES[unit] for size in MILLIMETRES.values()] if unit else [1e-3, 0.01, 0.1, 10, 100, 1e3]
     for factor in factors:
-        # A model early in its training may give a tenth of the right answer, so that factor must fit closely.
-        is_near = 0.05 < factor < 20
-        fits = _resemble(shapes[0], shapes[1], factor, 0.05 if is_near else 0.25)
-        if factor != 1 and (fits or (not is_near and _resemble(predicted, true, factor, 0.25))):
+        fits = _resemble(shapes[0], shapes[1], factor)
+        if (
+            0.05 < factor < 20
+        ):  # A model early in its training may give a tenth of the answer, so this must fit closely.
+            fits = fits and 0.9 < factor * np.linalg.norm(shapes[0]) / np.linalg.norm(shapes[1]) < 1.1
+        else:
+            fits = fits or _resemble(predicted, true, factor)
+        if factor != 1 and fits:
             raise InputError(
                 f"{name}: about {1 / factor:g} times the size of the targets, so probably in another "
                 "unit; state `prediction_unit` (--prediction_unit=m, cm or mm)"
@@ -73,9 +77,9 @@ def _check_same_unit(name: str, predicted: np.ndarray, true: np.ndarray, unit: s
             )
 
 
-def _resemble(predicted: np.ndarray, true: np.ndarray, factor: float, slack: float) -> bool:
+def _resemble(predicted: np.ndarray, true: np.ndarray, factor: float) -> bool:
     difference = predicted * factor - true
-    return bool(np.vdot(difference, difference) < slack * np.vdot(true, true))
+    return bool(np.vdot(difference, difference) < 0.25 * np.vdot(true, true))
 
 
 def _discontinuity(observed: np.ndarray, targets: np.ndarray) -> str | None:

@@ -10,7 +10,9 @@ from mhad_jax.pose.device.pose_accumulator import PoseAccumulator
 from mhad_jax.pose.device.scoring import score
 from mhad_jax.pose.evaluation import evaluate
 from mhad_jax.pose.evaluator import Evaluator
-from mhad_jax.pose.formats.coco_json import read_ground_truth, read_predictions
+from mhad_jax.pose.formats.coco_truth import read_ground_truth
+from mhad_jax.pose.formats.reading import read_predictions
+from mhad_jax.pose.formats.validation import validate
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.kernels.licc import licc
 from mhad_jax.pose.kernels.matching import greedy_match
@@ -20,7 +22,6 @@ from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema, load_schema
-from mhad_jax.pose.validation import validate
 
 __all__ = [
     "Analysis",

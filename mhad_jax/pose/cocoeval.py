@@ -11,7 +11,7 @@ import numpy as np
 
 from mhad_jax.core.errors import InputError, blame
 from mhad_jax.core.parallel.devices import on_host
-from mhad_jax.pose.formats.coco_json import TruthFile, ground_truth_of
+from mhad_jax.pose.formats.coco_truth import TruthFile, ground_truth_of
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import curves
 from mhad_jax.pose.host.evaluation import evaluate_on_host
@@ -140,7 +140,7 @@ def _predictions(results: list[dict[str, Any]]) -> Predictions:
         )
     # loadRes has settled each result's area, so a box of that area stands in for it.
     boxes = np.column_stack([np.ones((len(areas), 3)), areas])
-    return Predictions(image_ids, keypoints, scores, boxes, category_ids, source="cocoDt")
+    return Predictions(image_ids, keypoints, scores, boxes, category_ids, box_format="xywh", source="cocoDt")
 
 
 def _scores(matches: Matches) -> np.ndarray:

@@ -6,19 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mhad_jax.core.errors import InputError
+from mhad_jax.core.errors import InputError, blame
+from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel import distributed as cluster
 from mhad_jax.core.parallel.devices import on_accelerator, own_settings, sent_to
-from mhad_jax.io.arrays import to_array, to_numpy
+from mhad_jax.io.arrays import to_array, to_host, to_numpy
 from mhad_jax.io.ids import as_ids
 from mhad_jax.pose.checks import detections as checks
-from mhad_jax.pose.device.detection_accumulator import SAME_NUMBER
+from mhad_jax.pose.device.repeats import SAME_NUMBER, are_other_detections, features_of
 from mhad_jax.pose.evaluation import evaluate
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.inputs import Inputs
-from mhad_jax.pose.predictions import Predictions
+from mhad_jax.pose.predictions import BoxFormat, Predictions
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.result import PoseResult
+from mhad_jax.pose.schema import Schema, load_schema
 
 _UNNUMBERED = -1
 
@@ -39,11 +41,25 @@ class Evaluator:
 
     Args:
         distributed: Each process of a `jax.distributed` job gives its own batches, and `compute` scores them all.
+        schema, box_format: The detections', as in `Predictions`.
         options: `evaluate`'s, such as `max_results`.
     """
 
-    def __init__(self, truth: GroundTruth, *, distributed: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        truth: GroundTruth,
+        *,
+        distributed: bool = False,
+        schema: Schema | PathLike | None = None,
+        box_format: BoxFormat | None = None,
+        **options: Any,
+    ) -> None:
+        with blame("Evaluator", TypeError):
+            self._protocol = Protocol.of(**{k: v for k, v in options.items() if k != "shared_keypoints"})
+        if not isinstance(truth, GroundTruth):
+            raise InputError(f"Evaluator takes a GroundTruth, as read_ground_truth gives; got {type(truth).__name__}")
         self.truth, self.distributed, self.options = truth, distributed, options
+        self._form: dict[str, Any] = {"schema": schema and load_schema(schema), "box_format": box_format}
         self._batches: list[_Batch] = []
 
     def __len__(self) -> int:
@@ -68,26 +84,33 @@ class Evaluator:
         """Adds a copy of N detections, as `Predictions` takes them. A batch that is refused adds nothing.
 
         Args:
-            image_ids: (N,), or one id for them all.
+            image_ids, category_ids: (N,), or one id for them all.
             mask: (N,), false for padding.
             detection_index: (N,), each detection's number in the whole set. With it, one that a sampler
                 repeats counts once; without it, every row counts.
         """
         scores = to_array(scores, "scores")
-        if np.ndim(image_ids) == 0:
-            image_ids = [image_ids.item() if hasattr(image_ids, "item") else image_ids] * scores.size
-        given = Predictions(image_ids, keypoints, scores, boxes, category_ids, source="the batch")
+        image_ids, category_ids = (_for_each(ids, scores.size) for ids in (image_ids, category_ids))
+        given = Predictions(image_ids, keypoints, scores, boxes, category_ids, source="the batch", **self._form)
         number = np.full(len(given), _UNNUMBERED) if detection_index is None else _numbers(detection_index, len(given))
         if mask is not None:
             real = _mask(mask, len(given))
             given, number = given.select(np.flatnonzero(real)), number[real]
         if detection_index is not None and (number < 0).any():
             raise InputError("detection_index must not be negative; mask padding out")
-        inputs = Inputs.of(self.truth, given, Protocol(), self.options.get("shared_keypoints", False))
+        given.image_ids = self.truth.images.ids[self.truth.image_index(given.image_ids)]
+        inputs = Inputs.of(self.truth, given, self._protocol, self.options.get("shared_keypoints", False))
         checks.refuse(checks.listing_problems(inputs))
+        if not on_accelerator(given.keypoints):  # There it would cost a wait, so `compute` looks.
+            checks.refuse(checks.number_problems(inputs))
+        if not inputs.is_scored.all():
+            given, number = given.select(np.flatnonzero(inputs.is_scored)), number[inputs.is_scored]
         if not len(given):
             return
-        batch = _Batch(inputs.image, inputs.category, number, inputs.keypoints, given.scores, given.boxes)
+        poses = given.keypoints_for(inputs.given_keypoints.shape[1])
+        batch = _Batch(
+            inputs.image[inputs.is_scored], inputs.category[inputs.is_scored], number, poses, given.scores, given.boxes
+        )
         if self._batches:
             _check_alike(self._batches[0], batch)
         with own_settings(float64=True):
@@ -102,10 +125,25 @@ class Evaluator:
         if whole is None:
             return evaluate(self.truth, Predictions([], [], []), **self.options)
         ids = self.truth.images.ids[whole.image], self.truth.categories.ids[whole.category]
-        detections = Predictions(ids[0], whole.keypoints, whole.scores, whole.boxes, ids[1], source="the batches")
+        form: dict[str, Any] = self._form | {"box_format": self._form["box_format"] and "xywh"}
+        detections = Predictions(
+            ids[0],
+            whole.keypoints,
+            whole.scores,
+            whole.boxes,
+            ids[1],
+            source="the batches",
+            **form,
+        )
         if (whole.number != _UNNUMBERED).any():
-            detections = detections.select(_first_visits(whole))
+            detections = detections.select(_first_visits(whole, detections))
         return evaluate(self.truth, detections, **self.options)
+
+
+def _for_each(ids: Any, count: int) -> Any:
+    """One id stands for a whole batch."""
+    ids = to_host(ids)
+    return np.repeat(ids, count) if ids is not None and np.size(ids) == 1 else ids
 
 
 def _numbers(values: Any, count: int) -> np.ndarray:
@@ -119,6 +157,8 @@ def _mask(values: Any, count: int) -> np.ndarray:
     mask = to_numpy(values, "mask", flags=True)
     if mask.shape != (count,):
         raise InputError(f"mask has shape {mask.shape}, but the batch needs ({count},)")
+    if not np.isin(mask, (0, 1)).all():
+        raise InputError("mask needs true or false, or 1 or 0, for each detection")
     return mask != 0
 
 
@@ -158,11 +198,19 @@ def _of_all_processes(own: _Batch | None) -> _Batch | None:
     return _Batch(*(cluster.concatenate(x.astype(kind)) for x, kind in zip(columns, types, strict=True)))
 
 
-def _first_visits(whole: _Batch) -> np.ndarray:
+def _first_visits(whole: _Batch, detections: Predictions) -> np.ndarray:
     """The first row with each number, in order of number, so that no order of batches changes a tie."""
     if (whole.number == _UNNUMBERED).any():
         raise InputError("give detection_index with every batch or with none")
     _, first, visited = np.unique(whole.number, return_index=True, return_inverse=True)
-    if any((column != column[first][visited]).any() for column in (whole.image, whole.category)):
-        raise InputError(SAME_NUMBER)
+    again = np.flatnonzero(first[visited] != np.arange(len(visited)))
+    if len(again):
+        rows = np.concatenate([again, first[visited[again]]])
+        visits = detections.select(rows).on_host()
+        features = np.column_stack(
+            [whole.image[rows], whole.category[rows], features_of(visits.keypoints, visits.scores)]
+        )
+        later, earlier = np.split(features, 2)
+        if are_other_detections(lambda limit: limit.is_exceeded(np.abs(later - earlier), np.abs(later)), len(first)):
+            raise InputError(SAME_NUMBER)
     return first

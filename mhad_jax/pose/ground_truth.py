@@ -3,23 +3,37 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from mhad_jax.core import limits
-from mhad_jax.core.errors import InputError, first_few
+from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.ordering import ascending
+from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.io.arrays import to_host, to_numpy
 from mhad_jax.io.ids import IdIndex, as_ids
+from mhad_jax.pose.checks.boxes import extents
+from mhad_jax.pose.checks.labels import BOX_AREA_HELP, BOX_AREA_SHARE, check_sizes
+from mhad_jax.pose.image_names import find_by_name
 from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.schema import AreaSource, Schema, load_schema
 
-BOX_AREA_SHARE = 0.53
-_PER_PERSON = ("image", "category", "keypoints", "areas", "boxes", "crowd", "ignored")
-_BOX_AREA_HELP = f'set `area="box"` (--area=box) to use {BOX_AREA_SHARE} times the area of each box'
+_PER_PERSON = ("image", "category", "keypoints", "areas", "boxes", "crowd", "ignored", "track_ids")
+
+
+class People(NamedTuple):
+    """The columns that the host's kernels read, aligned and padded."""
+
+    keypoints: Any
+    label_counts: Any
+    areas: Any
+    boxes: Any
+    ignored: Any
+    crowd: Any
+    sigmas: Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +48,9 @@ class GroundTruth:
         fields: Further values for each person, to break scores down by.
         image_fields: Values for each image, such as `file_name` and `video_id`.
         body_keypoints: How many leading keypoints give a detection its size, as WholeBody's 17 do.
-        prepared: What `evaluate` has derived from the labels, kept for the next model.
+        is_scored: For each image, false if it was never labelled, so that detections on it are left out.
+        other_categories: Those that were set aside, whose detections are left out too.
+        whole_image_fields: Which of `fields` are those of images and not of people.
     """
 
     schema: Schema
@@ -49,10 +65,13 @@ class GroundTruth:
     ignored: np.ndarray
     fields: dict[str, np.ndarray]
     image_fields: dict[str, np.ndarray]
+    is_scored: np.ndarray
+    track_ids: np.ndarray | None
     source: str
     notes: tuple[str, ...] = ()
     body_keypoints: int | None = None
-    prepared: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
+    other_categories: IdIndex = dataclasses.field(default_factory=lambda: IdIndex(np.empty(0, np.int64)))
+    whole_image_fields: tuple[str, ...] = ()
 
     @classmethod
     def from_arrays(
@@ -68,9 +87,11 @@ class GroundTruth:
         category_ids: Any = None,
         all_image_ids: Any = None,
         all_category_ids: Any = None,
+        unlabelled_image_ids: Any = (),
         area: AreaSource | None = None,
         fields: Mapping[str, Any] | None = None,
         image_fields: Mapping[str, Any] | None = None,
+        track_ids: Any = None,
         source: str = "ground truth",
     ) -> "GroundTruth":
         """G people from arrays, which are copied.
@@ -83,8 +104,10 @@ class GroundTruth:
             crowd: (G,), true for crowd regions.
             ignored: (G,); by default, people with no labelled keypoint. Crowds are always ignored.
             all_image_ids: Every image that is scored, those with nobody in them too.
+            unlabelled_image_ids: Those of them that nobody has labelled, which are left out.
             area: "annotation" or "box", in place of the schema's choice.
             image_fields: Values for each entry of `all_image_ids`.
+            track_ids: (G,); images that share one are resampled together.
         """
         chosen = load_schema(schema)
         if area not in (None, "annotation", "box"):
@@ -97,17 +120,20 @@ class GroundTruth:
             if values is None or not count:
                 return np.array(np.broadcast_to(default, shape), np.float64)
             is_flag = name in ("crowd", "ignored")
-            array = np.asarray(values) if is_flag else to_numpy(values, f"{source}: {name}")
+            array = to_numpy(values, f"{source}: {name}", flags=is_flag)
             if array.shape != shape:
                 raise InputError(f"{source}: {name} need shape {shape}; got {array.shape}")
             return array.astype(np.float64)
 
         points = column(keypoints, "keypoints", (count, len(chosen), 3), 0)
+        if not np.isfinite(points).all():
+            absent = (points[..., 2:] == 0) | np.isnan(points).all(-1, keepdims=True)
+            points[absent & ~np.isfinite(points)] = 0
         unlabelled = ~(points[..., 2] > 0).any(1)
         person_boxes = column(boxes, "boxes", (count, 4), np.nan)
         is_crowd = column(crowd, "crowd", (count,), 0) != 0
         is_ignored = is_crowd | (column(ignored, "ignored", (count,), unlabelled) != 0)
-        _refuse(~np.isfinite(points).all((1, 2)), source, "NaN or infinity in its keypoints")
+        _refuse(~np.isfinite(points).all((1, 2)), source, "NaN, null or infinity in a labelled keypoint")
         has_box = np.isfinite(person_boxes).all(1)
         _refuse(unlabelled & ~has_box, source, "no labelled keypoint and no bbox")
         if chosen.area == "box":
@@ -115,11 +141,10 @@ class GroundTruth:
             person_areas = person_boxes[:, 3] * person_boxes[:, 2] * BOX_AREA_SHARE
         else:
             person_areas = column(areas, "areas", (count,), np.nan)
-            _refuse(~np.isfinite(person_areas), source, f"no area; {_BOX_AREA_HELP}")
+            _refuse(~np.isfinite(person_areas), source, f"no area; {BOX_AREA_HELP}")
         _refuse(person_areas < 0, source, "a negative area")
-        person_boxes[~has_box] = _labelled_extent(points[~has_box])
-        if count and (person_areas <= 1).all() and np.median(person_boxes[:, 2:].prod(1)) > 16:
-            raise InputError(f"{source}: every area is 0 or 1, though the boxes are real; {_BOX_AREA_HELP}")
+        check_sizes(points, person_areas, person_boxes, np.flatnonzero(~unlabelled), source)
+        person_boxes[~has_box] = extents(points[~has_box], points[~has_box, :, 2] > 0)
 
         listed_images = person_images if all_image_ids is None else as_ids(all_image_ids, f"{source}: images")
         person_categories = as_ids(np.ones(count) if category_ids is None else category_ids, f"{source}: category_ids")
@@ -138,15 +163,26 @@ class GroundTruth:
         listed = (image >= 0) & (category >= 0)
         if count and not listed.any():
             raise InputError(f"{source}: no annotation is on a listed image and of a listed category")
-        left_out = f"{count - listed.sum()} annotations on unlisted images or categories are left out."
+        is_scored = np.isin(np.arange(len(images)), images.find(as_ids(unlabelled_image_ids, source)), invert=True)
+        if not is_scored.any():
+            raise InputError(f"{source}: none of its images is labelled")
+        people = np.flatnonzero(listed & is_scored[image])
+        notes = {
+            "{} annotations on unlisted images or categories are left out.": count - listed.sum(),
+            "{} images are marked as not labelled, and are left out.": (~is_scored).sum(),
+            "{} labelled people have an area of 0, so only a pose that is exact can match them, as in pycocotools.": (
+                ((person_areas == 0) & ~is_ignored)[people].sum()
+            ),
+        }
         truth = cls(
             *(chosen, images, categories, image, category, points, person_areas, person_boxes, is_crowd, is_ignored),
             fields=_columns(fields, count, source),
             image_fields={k: v[first_listing] for k, v in _columns(image_fields, len(listed_images), source).items()},
+            is_scored=is_scored,
+            track_ids=None if track_ids is None else _columns({"track_ids": track_ids}, count, source)["track_ids"],
             source=source,
-            notes=() if listed.all() else (left_out,),
+            notes=tuple(note.format(number) for note, number in notes.items() if number),
         )
-        people = np.flatnonzero(listed)
         truth = truth.select(people[ascending(truth.scene[people])])
         if truth.scene_sizes.max() > limits.PEOPLE_PER_IMAGE:
             busiest = images.ids[truth.scene_sizes.argmax() % len(images)]
@@ -175,23 +211,40 @@ class GroundTruth:
         if not len(self):
             arrays = [np.full((1, *each.shape[1:]), each.dtype == bool, each.dtype) for each in arrays]
         sizes = len(self.images), len(self.categories), max(1, len(scenes))
-        return Labels(*arrays, self.schema, *sizes, self.body_keypoints)  # type: ignore[call-arg]
+        is_scored = None if self.is_scored.all() else self.is_scored
+        return Labels(*arrays, is_scored, self.schema, *sizes, self.body_keypoints, self.is_in_pixels)  # type: ignore[call-arg]
 
     def image_index(self, image_ids: Any) -> np.ndarray:
         """The position of each id in `images.ids`, in the same shape. An unknown id is an error."""
-        return self._positions(self.images, image_ids, "image")
+        return self._positions(functools.partial(self.find_images, numbers_as_names=False), image_ids, "image")
 
     def category_index(self, category_ids: Any) -> np.ndarray:
         """The position of each id in `categories.ids`, likewise."""
-        return self._positions(self.categories, category_ids, "category")
+        return self._positions(self.categories.find, category_ids, "category")
 
-    def _positions(self, known: IdIndex, values: Any, kind: str) -> np.ndarray:
-        shape = np.shape(values)
+    def _positions(self, find: Any, values: Any, kind: str) -> np.ndarray:
+        with blame(f"{kind}_ids", ValueError, problem="not a rectangular array"):
+            shape = np.shape(values)
         ids = as_ids(values if len(shape) == 1 else np.ravel(to_host(values)), f"{kind}_ids")
-        positions = known.find(ids)
+        positions = find(ids)
         if (positions < 0).any():
             raise InputError(f"{self.source} does not list the {kind} {first_few(np.unique(ids[positions < 0]))}")
         return positions.reshape(shape)
+
+    def find_images(self, ids: np.ndarray, file_names: Any = None, *, numbers_as_names: bool = True) -> np.ndarray:
+        """Each image's position, or -1: by the `file_names` given, by id, or else by reading the ids as file names."""
+        own_names = self.image_fields.get("file_name")
+        if file_names is not None and (positions := find_by_name(own_names, file_names)) is not None:
+            return positions
+        positions = self.images.find(ids)
+        if positions.min(initial=0) >= 0 or not (numbers_as_names or ids.dtype.kind == "U"):
+            return positions
+        return positions if (by_name := find_by_name(own_names, ids)) is None else by_name
+
+    @property
+    def chosen_category(self) -> Any:
+        """The id of the one category that is scored, if others were set aside."""
+        return self.categories.ids[0].item() if len(self.other_categories) and len(self.categories) == 1 else None
 
     def scene_of(self, image: np.ndarray, category: np.ndarray) -> np.ndarray:
         return category * len(self.images) + image
@@ -217,6 +270,11 @@ class GroundTruth:
         return self.labelled.sum(1, dtype=np.int32)
 
     @functools.cached_property
+    def padded_people(self) -> People:
+        columns = self.keypoints, self.label_counts, self.areas, self.boxes, self.ignored, self.crowd
+        return People._make([*(padded(x, padded_size(len(self))) for x in columns), np.array(self.schema.sigmas)])
+
+    @functools.cached_property
     def is_in_pixels(self) -> bool:
         return not len(self) or bool((self.keypoints[..., :2].max(-1)[self.labelled] > 10).any())
 
@@ -229,7 +287,7 @@ class GroundTruth:
 
     def select(self, people: np.ndarray) -> "GroundTruth":
         """Some of the people, on the same list of images."""
-        arrays = {name: getattr(self, name)[people] for name in _PER_PERSON}
+        arrays = {name: getattr(self, name)[people] for name in _PER_PERSON if getattr(self, name) is not None}
         return dataclasses.replace(self, fields={name: v[people] for name, v in self.fields.items()}, **arrays)
 
     def with_keypoints(self, keypoints: Sequence[int], schema: Schema) -> "GroundTruth":
@@ -241,24 +299,17 @@ class GroundTruth:
 
     def with_shared_keypoints(self) -> "GroundTruth":
         """Of 25-keypoint truth, COCO's 17. Any other is returned as it is."""
-        if not load_schema("inclusive").fits(self.schema.keypoints):
-            return self
-        if "shared" not in self.prepared:
-            coco, note = load_schema("coco"), "Only the 17 COCO keypoints of the truth are scored."
-            shared = self.with_keypoints(range(len(coco)), coco)
-            self.prepared["shared"] = dataclasses.replace(shared, notes=(*self.notes, note))
-        return self.prepared["shared"]
+        return self._shared if load_schema("inclusive").fits(self.schema.keypoints) else self
+
+    @functools.cached_property
+    def _shared(self) -> "GroundTruth":
+        coco, note = load_schema("coco"), "Only the 17 COCO keypoints of the truth are scored."
+        return dataclasses.replace(self.with_keypoints(range(len(coco)), coco), notes=(*self.notes, note))
 
 
 def _refuse(faulty: np.ndarray, source: str, problem: str) -> None:
     if faulty.any():
         raise InputError(f"{source}: annotation {first_few(np.flatnonzero(faulty), 3)} (counting from 0): {problem}")
-
-
-def _labelled_extent(keypoints: np.ndarray) -> np.ndarray:
-    points, labelled = keypoints[..., :2], keypoints[..., 2:] > 0
-    low = points.min(1, where=labelled, initial=np.inf)
-    return np.concatenate([low, points.max(1, where=labelled, initial=-np.inf) - low], 1)
 
 
 def _columns(columns: Mapping[str, Any] | None, count: int, source: str) -> dict[str, np.ndarray]:

@@ -18,6 +18,7 @@ class Labels:
         label_counts: How many of each person's keypoints are labelled.
         image, category: Positions in the ground truth's lists, whose lengths are `images` and `categories`.
         scene: The same number for the people of one category in one image, and below `scenes`.
+        is_scored: For each image, false if it was never labelled; None if all were.
         body_keypoints: How many leading keypoints give a detection its size, if not all do.
     """
 
@@ -30,11 +31,13 @@ class Labels:
     image: Int[Array, " G"]
     category: Int[Array, " G"]
     scene: Int[Array, " G"]
+    is_scored: Bool[Array, " I"] | None
     schema: Schema = static_field()
     images: int = static_field()
     categories: int = static_field()
     scenes: int = static_field()
     body_keypoints: int | None = static_field()
+    is_in_pixels: bool = static_field()
 
     def __repr__(self) -> str:
         return f"Labels({self.images} images, schema {self.schema.name!r})"

@@ -1,20 +1,29 @@
-"""A model's results, as arrays."""
+"""A model's detections, as arrays."""
 
 import copy
 import functools
-from typing import Any
+import json
+from pathlib import Path
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike, staged
 from mhad_jax.core.numerics import float_dtype
 from mhad_jax.core.parallel.devices import on_accelerator, own_settings
 from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.io.arrays import to_array, to_numpy
 from mhad_jax.io.ids import as_ids
+from mhad_jax.pose.schema import BUILT_IN, Schema, load_schema
 
+BoxFormat = Literal["xywh", "xyxy"]
+BOX_FORMAT_HELP = "state `box_format` (--box_format): xyxy for two corners, or xywh for x, y, width and height"
+NPZ_FORMAT_VERSION = 1
+COLUMNS = ("image_ids", "keypoints", "scores", "boxes", "category_ids", "whole_scores", "file_names")
 _NUMBERS = ("keypoints", "scores", "whole_scores", "boxes")
 
 
@@ -27,12 +36,15 @@ class Predictions:
         image_ids: (N,) numbers or strings.
         keypoints: (N, K, 3) as x, y and confidence, or (N, K, 2), in pixels; or either, flattened.
         scores: (N,); higher is surer.
-        boxes: (N, 4) as x, y, width and height, with a row of NaN for a result that has none. A
-            box, or else the keypoints' extent, decides whether an unmatched result is medium or large.
+        boxes: (N, 4) as x, y, width and height, with a row of NaN for a detection that has none. A
+            box, or else the keypoints' extent, decides whether an unmatched detection is medium or large.
         category_ids: (N,); needed only when the truth has several categories.
+        schema: The detections' own, if it is not the ground truth's. Keypoints are then matched by name.
+        box_format: "xyxy" for boxes given as two corners. Unless it is stated, "xywh" is checked against the poses.
+        file_names: (N,); if the ground truth has them all, they decide the images in place of the ids.
         body_keypoints: How many leading keypoints make a pose by themselves, as WholeBody's 17 do.
         whole_scores: (N,); used in place of `scores` when more than the body is scored.
-        source: What to call the results in a message.
+        source: What to call the detections in a message.
     """
 
     def __init__(
@@ -43,12 +55,19 @@ class Predictions:
         boxes: Any = None,
         category_ids: Any = None,
         *,
+        schema: Schema | PathLike | None = None,
+        box_format: BoxFormat | None = None,
+        file_names: Any = None,
         body_keypoints: int | None = None,
         whole_scores: Any = None,
         source: str = "predictions",
     ) -> None:
         self.source = source
-        self.body_keypoints = body_keypoints
+        if box_format not in (None, "xywh", "xyxy"):
+            raise InputError(f"box_format is {box_format!r}; choose xywh or xyxy")
+        self.schema = None if schema is None else load_schema(schema)
+        self.has_stated_boxes, self.body_keypoints = box_format is not None, body_keypoints
+        self.file_names = None if file_names is None else np.asarray(file_names, str)
         self.image_ids = as_ids(image_ids, f"{source}: image_ids")
         self.category_ids = None if category_ids is None else as_ids(category_ids, f"{source}: category_ids")
         points = to_array(keypoints, f"{source}: keypoints")
@@ -74,10 +93,12 @@ class Predictions:
         if points.shape[1] > limits.KEYPOINTS:
             raise InputError(f"{source}: has {points.shape[1]} keypoints; the limit is {limits.KEYPOINTS}")
         self.keypoints = points
-        for name in ("scores", "whole_scores", "category_ids", "boxes"):
+        for name in ("scores", "whole_scores", "category_ids", "file_names", "boxes"):
             shape = (count, 4) if name == "boxes" else (count,)
             if (array := getattr(self, name)) is not None and array.shape != shape:
                 raise InputError(f"{source}: {name} need shape {shape}; got {array.shape}")
+        if box_format == "xyxy" and self.boxes is not None:
+            self.boxes = _from_corners(self.boxes)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -93,13 +114,30 @@ class Predictions:
     def select(self, rows: np.ndarray | slice) -> "Predictions":
         """Some of the detections."""
         chosen, positions = copy.copy(self), np.arange(len(self))[rows]
-        for name in ("image_ids", "category_ids", *_NUMBERS):
+        for name in COLUMNS:
             if on_accelerator(array := getattr(self, name)):
                 with own_settings(float64=True):
                     setattr(chosen, name, _take_rows(array, positions))
             elif array is not None:
                 setattr(chosen, name, array[rows])
         return chosen
+
+    def save(self, path: PathLike) -> None:
+        """Writes a .npz file, which `read_predictions` and every command open."""
+        if Path(path).suffix.lower() != ".npz":
+            raise InputError(f"{path}: the name must end in .npz")
+        own = self.on_host()
+        stored = {name: getattr(own, name) for name in (*COLUMNS, "body_keypoints")}
+        if self._was_flat and len(self):  # Only the ground truth can settle whether these are pairs or triples.
+            stored["keypoints"] = own.keypoints.reshape(len(self), -1)
+        if self.schema is not None:
+            is_built_in = (
+                self.schema.name in BUILT_IN and self.schema.keypoints == load_schema(self.schema.name).keypoints
+            )
+            stored["schema"] = self.schema.name if is_built_in else json.dumps(self.schema.keypoints)
+        stored |= {"box_format": "xywh" if self.has_stated_boxes else None, "format_version": NPZ_FORMAT_VERSION}
+        with staged(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, allow_pickle=False, **{name: array for name, array in stored.items() if array is not None})
 
     def on_host(self) -> "Predictions":
         """The same detections in NumPy arrays."""
@@ -110,6 +148,12 @@ class Predictions:
             dtype = float_dtype(array.dtype) if name == "keypoints" else np.float64
             setattr(fetched, name, None if array is None else np.ascontiguousarray(array, dtype))
         return fetched
+
+
+def _from_corners(boxes: Any) -> Any:
+    library = jnp if on_accelerator(boxes) else np
+    with own_settings(float64=True):
+        return library.concatenate([boxes[:, :2], boxes[:, 2:].astype(float) - boxes[:, :2]], 1)
 
 
 def _in_points(keypoints: Any, width: int) -> Any:

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from mhad_jax.core.files import file_name
 from mhad_jax.core.results import NOT_STORED, Result, defined
-from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.checks.detections import refuse
+from mhad_jax.pose.checks.slips import NEAR_ZERO, slip_problems
+from mhad_jax.pose.inputs import Inputs, Sample
 from mhad_jax.pose.kernels.licc import FIGURES
 from mhad_jax.pose.kernels.precision import SUMMARIES
 from mhad_jax.pose.protocol import AREA_NAMES
@@ -31,7 +34,7 @@ class PoseResult(Result):
     counts: dict[str, int]
     analysis: Any = None
     inputs: Inputs = dataclasses.field(metadata=NOT_STORED, repr=False)
-    sample: np.ndarray = dataclasses.field(metadata=NOT_STORED, repr=False)
+    sample: Sample = dataclasses.field(metadata=NOT_STORED, repr=False)
 
 
 def why_no_licc(inputs: Inputs, constant_confidence: Callable[[], float | None]) -> str | None:
@@ -41,7 +44,7 @@ def why_no_licc(inputs: Inputs, constant_confidence: Callable[[], float | None])
         return f"the {schema.name} schema has no keypoints that exclude each other"
     if not inputs.protocol.pairs_for_licc:
         return "it pairs people at OKS 0.5, which is not the first threshold"
-    if inputs.keypoints.shape[2] == 2:
+    if inputs.given_keypoints.shape[2] == 2:
         return "the detections have no keypoint confidences"
     if (constant := constant_confidence()) is not None:
         return f"every keypoint confidence is {constant:g}, so it is a flag and not a confidence"
@@ -52,13 +55,15 @@ def pose_result(
     inputs: Inputs,
     scores: Mapping[str, Any],
     counts: Mapping[str, Any],
-    sample: np.ndarray,
+    sample: Sample,
     no_licc: str | None,
     devices: int,
 ) -> PoseResult:
-    """Labels and explains what either schedule has computed."""
+    """Labels and explains what either schedule has computed. A score near 0 that a slip explains is an error."""
     truth, protocol, notes = inputs.truth, inputs.protocol, inputs.notes
     metrics = {name: defined(scores[name]) for name in (*SUMMARIES, *FIGURES)}
+    if metrics["ap"] is not None and metrics["ap"] < NEAR_ZERO:
+        refuse(slip_problems(inputs, sample))
     if missing := [name for name in SUMMARIES if metrics[name] is None]:
         notes.append(f"Null, with no people or no such threshold behind them: {', '.join(missing)}.")
     if metrics["licc"] is None:
@@ -67,7 +72,9 @@ def pose_result(
         metrics=metrics,
         units=dict.fromkeys(metrics, "fraction"),
         settings={
+            "files": {"ground_truth": file_name(truth.source), "predictions": file_name(inputs.detections.source)},
             "schema": truth.schema.name,
+            "prediction_schema": inputs.detections.schema and inputs.detections.schema.name,
             "keypoints": len(truth.schema),
             "sigmas": truth.schema.sigmas,
             "area": truth.schema.area,
@@ -81,11 +88,13 @@ def pose_result(
         precision=scores["precision"],
         recall=scores["recall"],
         counts={
-            "images": len(truth.images),
+            "images": int(truth.is_scored.sum()),
+            "unlabelled_images": int((~truth.is_scored).sum()),
             "people": int(counts["people"]),
             "people_matched": int(counts["people_matched"]),
             "results": len(inputs.image),
             "results_scored": int(counts["results_scored"]),
+            "zero_area_people": int(((truth.areas == 0) & ~truth.ignored).sum()),
             "conflicting_labels": truth.conflicting_labels,
         },
         inputs=inputs,

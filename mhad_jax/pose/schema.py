@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,7 +17,18 @@ from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
 from mhad_jax.io.toml_files import convert, read_toml
 
-BUILT_IN = ("coco", "inclusive", "crowdpose", "aic", "wholebody")
+BUILT_IN = (
+    "coco",
+    "inclusive",
+    "crowdpose",
+    "aic",
+    "wholebody",
+    "halpe26",
+    "body25",
+    "openpose18",
+    "ap10k",
+    "posetrack",
+)
 SCHEMA_HELP = f"give `schema` (--schema): one of {', '.join(BUILT_IN)}, or a TOML file of names and sigmas"
 AreaSource = Literal["annotation", "box"]
 
@@ -74,6 +86,11 @@ class Schema:
             for given, own, pattern in zip(names, self.keypoints, spellings, strict=True)
         )
 
+    def positions_of(self, other: "Schema") -> np.ndarray:
+        """Where each of `other`'s keypoints is among these, by name; -1 if it is not."""
+        own = {_plain(name): position for position, name in enumerate(self.keypoints)}
+        return np.array([own.get(_plain(name), -1) for name in other.keypoints])
+
     def is_reordering_of(self, names: Sequence[str]) -> bool:
         own, given = ([_plain(name) for name in each] for each in (self.keypoints, names))
         return len(own) == len(given) and any(name in own and own[i] != name for i, name in enumerate(given))
@@ -96,6 +113,8 @@ def load_schema(schema: "Schema | PathLike") -> Schema:
         return schema
     if schema in BUILT_IN:
         return _built_in(str(schema))
+    if not isinstance(schema, str | os.PathLike):
+        raise InputError(f"a schema is a name, a path or a Schema such as truth.schema; got {type(schema).__name__}")
     if not Path(schema).is_file():
         raise InputError(f"there is no schema or file called {str(schema)!r}; {SCHEMA_HELP}")
     return _read(Path(schema))
@@ -110,15 +129,27 @@ def schema_for_names(names: Sequence[str], source: object) -> Schema:
     raise InputError(f"{source}: {found}; {SCHEMA_HELP}")
 
 
-def keypoint_mismatch(given: int, schema: Schema) -> str | None:
-    """Why detections with `given` keypoints cannot be scored. The 25 of `inclusive` begin with COCO's 17."""
+def keypoint_mismatch(given: int, schema: Schema, own: Schema | None = None) -> str | None:
+    """Why detections with `given` keypoints, of their `own` schema if that is known, cannot be scored.
+
+    Without one, 25 are taken for `inclusive`'s, which begin with COCO's 17.
+    """
     coco, inclusive = _built_in("coco"), _built_in("inclusive")
+    shared = "set `shared_keypoints` (--shared_keypoints) to score the 17 that they share"
+    can_share = inclusive.fits(schema.keypoints)
+    if own is not None:
+        missing = [name for name, at in zip(schema.keypoints, own.positions_of(schema), strict=True) if at < 0]
+        if given != len(own):
+            return f"detections have {given} keypoints, but their schema, {own.name}, has {len(own)}"
+        remedy = f"; {shared}" if can_share and own.positions_of(coco).min() >= 0 else ""
+        return f"{own.name} lacks {first_few(missing)} of the {schema.name} schema{remedy}" if missing else None
     if given == len(schema) or (given == len(inclusive) and coco.fits(schema.keypoints)):
         return None
-    remedy = f"to score other keypoints, {SCHEMA_HELP}"
-    if given == len(coco) and inclusive.fits(schema.keypoints):
-        remedy = "set `shared_keypoints` (--shared_keypoints) to score the 17 that they share"
-    return f"detections have {given} keypoints, but the {schema.name} schema has {len(schema)}; {remedy}"
+    alike = " or ".join(name for name in BUILT_IN if len(_built_in(name)) == given) or "NAME or FILE"
+    remedy = f"name the detections' own schema to match them by name (--prediction_schema={alike})"
+    return f"detections have {given} keypoints, but the {schema.name} schema has {len(schema)}; " + (
+        shared if can_share and given == len(coco) else remedy
+    )
 
 
 @functools.cache
@@ -168,4 +199,5 @@ def _read(path: Path) -> Schema:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    plain = re.sub(r"[\W_]", "", name.casefold())
+    return "headtop" if plain == "tophead" else plain  # CrowdPose's name for it.

@@ -7,7 +7,9 @@ from mhad_jax.report.table import Estimate, Table
 
 def heading(comparison: Comparison) -> str:
     failed = f"; {len(comparison.failures)} could not be scored" if comparison.failures else ""
-    return f"{len(comparison.entries)} submissions ranked{failed}"
+    files = comparison.settings.get("files", {})
+    against = next((f" against {files[role]}" for role in ("ground_truth", "targets") if role in files), "")
+    return f"{len(comparison.entries)} submissions ranked{against}{failed}"
 
 
 def leaderboards(comparison: Comparison) -> list[Table]:

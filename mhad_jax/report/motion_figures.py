@@ -35,7 +35,7 @@ def horizon_errors(result: MotionResult, metric: str) -> dict[str, np.ndarray]:
 
 
 def pictures(result: MotionResult, predictions: Any, targets: Any) -> list[Picture]:
-    """`predictions` and `targets` are (N, T, K, D), each in its own unit."""
+    """`predictions` and `targets` are (N, T, K, D), each in its own unit. Without `targets`, no pose is drawn."""
     metric = result.settings["metrics"][0]
     series = {"Predictions": metric, "Zero velocity": f"zero_velocity_{metric}"}
     series = {title: name for title, name in series.items() if name in result.at_frame}
@@ -44,7 +44,9 @@ def pictures(result: MotionResult, predictions: Any, targets: Any) -> list[Pictu
     found += [
         _bars(result, label, series, axis_label) for label, rows in result.by_label.items() if len(rows) <= _MOST_BARS
     ]
-    return found + ([_skeletons(result, predictions, targets)] if targets.shape[-1] >= 2 else [])
+    return found + (
+        [_skeletons(result, predictions, targets)] if targets is not None and targets.shape[-1] >= 2 else []
+    )
 
 
 def _bars(result: MotionResult, label: str, series: dict[str, str], axis_label: str) -> Picture:

@@ -13,8 +13,12 @@ HORIZON_TITLES = {"up_to_frame": "Mean error up to each frame", "at_frame": "Err
 def heading(result: MotionResult) -> str:
     settings = result.settings
     source = f"{settings['data']}, {settings['split']} split: " if "split" in settings else ""
+    files, layouts = settings.get("files", {}), dict.fromkeys(settings.get("layouts", {}).values())
+    names = " against ".join(files[role] for role in ("predictions", "targets") if role in files)
     return (
-        f"{source}{result.metrics['windows']:,} windows of {settings['frames']} frames and {settings['joints']} joints"
+        f"{names + '; ' if names else ''}{source}{result.metrics['windows']:,} windows of {settings['frames']} frames, "
+        f"{settings['joints']} joints and {settings['coordinates']} coordinates"
+        + (f" (axes read as {' and '.join(layouts)})" if layouts else "")
     )
 
 

@@ -30,22 +30,25 @@ def precision_curves(curves: dict[str, np.ndarray], caption: str) -> Picture:
         axes = figure.subplots()
         lines = [axes.plot(RECALL_LEVELS, precision)[0] for precision in curves.values()]
         axes.set(
-            xlabel="Recall (fraction of people)", ylabel="Precision (fraction of results)", xlim=(0, 1), ylim=(0, 1.02)
+            xlabel="Recall (fraction of people)",
+            ylabel="Precision (fraction of detections)",
+            xlim=(0, 1),
+            ylim=(0, 1.02),
         )
         axes.legend(lines, list(curves))
     return picture
 
 
-def pictures(result: PoseResult, photographs: Path | None) -> list[Picture]:
+def pictures(result: PoseResult, photographs: Path | None, show_labels: bool) -> list[Picture]:
     precision, thresholds = mean_precision(result), result.settings["thresholds"]
     shown = sorted({0, len(thresholds) // 2, max(0, len(thresholds) - 2)})
     curves = {f"OKS {thresholds[i]:.2f} (AP {precision[i].mean():.3f})": precision[i] for i in shown}
     found = [
         precision_curves(curves, "Interpolated, over people of all sizes."),
-        _skeleton(result),
+        *([_skeleton(result)] if show_labels else []),
         _error_kinds(result),
     ]
-    return found + ([_worst_cases(result, photographs)] if result.analysis.worst_cases else [])
+    return found + ([_worst_cases(result, photographs)] if show_labels and result.analysis.worst_cases else [])
 
 
 def _skeleton(result: PoseResult) -> Picture:

@@ -7,19 +7,23 @@ from mhad_jax.pose.analysis.localisation import KINDS
 from mhad_jax.pose.kernels.licc import FIGURES
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.report.names import display_name
-from mhad_jax.report.table import Table
+from mhad_jax.report.table import Estimate, Table
 
 _ERRORS_CAPTION = (
     "Good: keypoint similarity of 0.85 or more. Jitter: 0.5 to 0.85. Inversion: on the other side's joint. "
     "Swap: on another person's. Miss: none of these. People who just miss a match are included."
 )
-_PEOPLE_CAPTION = "Other people are ignored, and unmatched results count only on images where the group appears."
+_PEOPLE_CAPTION = (
+    "AP uses normalised precision, so a group's size does not change it; a group of whole images has its plain AP. "
+    "In brackets: bootstrap intervals."
+)
 
 
 def heading(result: PoseResult) -> str:
     counts, settings = result.counts, result.settings
+    files = "{predictions} against {ground_truth}: ".format(**settings["files"]) if "files" in settings else ""
     return (
-        f"{counts['results']:,} results against {counts['people']:,} people in {counts['images']:,} images; "
+        f"{files}{counts['results']:,} detections and {counts['people']:,} people in {counts['images']:,} images; "
         f"{settings['schema']} schema, {settings['keypoints']} keypoints"
     )
 
@@ -56,6 +60,11 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
 
 def _of_rows(title: str, first_column: str, rows: dict[str, dict[str, Any]], caption: str) -> Table:
     """Leaves out columns that are empty throughout."""
-    columns = [key for key in next(iter(rows.values())) if any(row[key] is not None for row in rows.values())]
-    cells = [[name, *(row[key] for key in columns)] for name, row in rows.items()]
+    keys = (key for key in next(iter(rows.values())) if key != "intervals")
+    columns = [key for key in keys if any(row[key] is not None for row in rows.values())]
+
+    def cell(row: dict[str, Any], key: str) -> Any:
+        return Estimate(row[key], row["intervals"][key]) if key in row.get("intervals", ()) else row[key]
+
+    cells = [[name, *(cell(row, key) for key in columns)] for name, row in rows.items()]
     return Table(title, [first_column, *map(display_name, columns)], cells, caption=caption)

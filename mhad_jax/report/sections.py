@@ -27,17 +27,25 @@ from mhad_jax.report.page import Section
 from mhad_jax.report.plotting import Picture
 
 
-def pose_section(title: str, result: PoseResult, photographs: PathLike | None = None) -> Section:
+def pose_section(
+    title: str, result: PoseResult, photographs: PathLike | None = None, show_labels: bool = True
+) -> Section:
     lead = pose_tables.tables(dataclasses.replace(result, analysis=None))
     result = dataclasses.replace(result, analysis=result.analysis or analyse(result))
-    pictures = pose_figures.pictures(result, Path(photographs) if photographs else None)
+    pictures = pose_figures.pictures(result, Path(photographs) if photographs else None, show_labels)
     return Section(
         title, pose_tables.heading(result), result.notes, lead, pictures, pose_tables.analysis_tables(result.analysis)
     )
 
 
 def motion_section(
-    title: str, result: MotionResult, predictions: Any, targets: Any, observed: Any = None, layout: str | None = None
+    title: str,
+    result: MotionResult,
+    predictions: Any,
+    targets: Any,
+    observed: Any = None,
+    layout: str | None = None,
+    show_labels: bool = True,
 ) -> Section:
     """Takes what `motion.evaluate` was given, and a result that kept its errors per sequence."""
     arrays = {role: each.array for role, each in read_inputs(predictions, targets, observed, layout).items()}
@@ -45,7 +53,7 @@ def motion_section(
         arrays["predictions"] = np.broadcast_to(arrays["observed"][:, -1:], arrays["targets"].shape)
     tables, pictures = (
         motion_tables.tables(result),
-        motion_figures.pictures(result, arrays["predictions"], arrays["targets"]),
+        motion_figures.pictures(result, arrays["predictions"], arrays["targets"] if show_labels else None),
     )
     return Section(title, motion_tables.heading(result), result.notes, tables[:3], pictures, tables[3:])
 
@@ -53,13 +61,13 @@ def motion_section(
 class PoseComparisonReport:
     """Pass `add` as `on_result`: each submission is drawn at once, so that its arrays can be freed."""
 
-    def __init__(self, photographs: PathLike | None = None) -> None:
-        self._photographs = photographs
+    def __init__(self, photographs: PathLike | None = None, show_labels: bool = False) -> None:
+        self._photographs, self._show_labels = photographs, show_labels
         self._sections: dict[str, Section] = {}
         self._curves: dict[str, np.ndarray] = {}
 
     def add(self, name: str, result: PoseResult) -> None:
-        self._sections[name] = pose_section(name, result, self._photographs)
+        self._sections[name] = pose_section(name, result, self._photographs, self._show_labels)
         self._curves[name] = pose_figures.mean_precision(result).mean(0)
 
     def render(self, comparison: Comparison) -> str:
@@ -76,7 +84,9 @@ class MotionComparisonReport:
         targets: Any,
         layout: str | None = None,
         settings: Mapping[str, Any] | None = None,
+        show_labels: bool = False,
     ) -> None:
+        self._show_labels = show_labels
         self._submissions, self._targets, self._layout, self._settings = (submissions, targets, layout, settings or {})
         self._sections: dict[str, Section] = {}
         self._curves: dict[str, dict[str, np.ndarray]] = {}
@@ -86,7 +96,7 @@ class MotionComparisonReport:
         self._curves[name] = motion_figures.horizon_errors(result, result.settings["metrics"][0])
         if name in self._submissions:
             self._sections[name] = motion_section(
-                name, result, self._submissions[name], self._targets, layout=self._layout
+                name, result, self._submissions[name], self._targets, layout=self._layout, show_labels=self._show_labels
             )
 
     def render(self, comparison: Comparison) -> str:

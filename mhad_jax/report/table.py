@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from mhad_jax.core.errors import printable
+
 MISSING = "n/a"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -106,11 +108,6 @@ class Table:
             vanishes = 0 < abs(cell) < 10 ** (1 - self.decimals)
             return f"{cell:.2g}" if vanishes or abs(cell) >= 1e9 else f"{cell:.{self.decimals}f}"
         return f"{cell:,}" if isinstance(cell, int) else printable(cell)
-
-
-def printable(text: str) -> str:
-    """One line, with no control characters."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]", " ", text)
 
 
 def markdown_text(text: str) -> str:

@@ -15,6 +15,7 @@ from jaxtyping import Array
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.data.windows import Recording
+from mhad_jax.motion.slips import check_metres
 from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.config import AdaptConfig
 from mhad_jax.training.loop import Anchor, Recipe, run_steps, split_model
@@ -42,6 +43,10 @@ def adapt(
         raise InputError(f"the {config.strategy} strategy needs earlier recordings to remember; give --data")
     size = config.optimiser.batch_size
     definition, weights, fixed = split_model(checkpoint.model, _DECODER if config.strategy == "decoder" else nnx.Param)
+    if not jax.tree.leaves(weights):
+        raise InputError(f"the {config.strategy} strategy selects no weight; `decoder` needs a module of that name")
+    for each in (*recordings, *(each for group in memory for each in group)):
+        check_metres(each.frames, "a recording", "convert it, or state `unit` (--unit=cm or mm)")
     recipe = Recipe(definition, config.optimiser, config.augmentation, (size,), Placement.local())
     pools: tuple[Pool, ...] = (Pool.of(recordings),)
     anchor = None

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from flax import nnx
 from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike, staged
 from mhad_jax.core.results import check_format_version
+from mhad_jax.io.ids import as_text
 from mhad_jax.io.toml_files import convert
 from mhad_jax.models import MotionModel, build_model
 from mhad_jax.training.config import AdaptConfig, TrainConfig
@@ -52,6 +54,11 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def subjects_seen(self) -> set[int]:
         return {*self.config.subjects, *self.adapted_to}
+
+    def learnt_among(self, subjects: Any) -> list[int]:
+        """Which of `subjects` the model has learnt from. 7, 7.0, "07" and "S7" are one subject."""
+        numbers = (re.fullmatch(r"(?:s|subject)?\W?_?0*(\d+)(?:\.0)?", x, re.I) for x in as_text(np.unique(subjects)))
+        return sorted(self.subjects_seen & {int(number[1]) for number in numbers if number})
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from mhad_jax.motion.inputs import Sequences
 from mhad_jax.motion.slips import check_metres, state_unit
 from mhad_jax.motion.units import prediction_scale
 
-_WINDOWS_PER_TILE = 1024
+_FEW_WINDOWS, _WINDOWS_PER_TILE = 128, 1024
 
 
 def predict(model: MotionModel, observed: Any, *, unit: str | None = None, layout: str | None = None) -> np.ndarray:
@@ -37,12 +37,27 @@ def predict(model: MotionModel, observed: Any, *, unit: str | None = None, layou
     if unit is None:
         check_metres(given.array[:, -1], given.name, state_unit("unit"))
     placement = Placement.local()
-    definition, state = nnx.split(model)
+    definition, state = nnx.split(in_evaluation_mode(model))
     rows = Rows(given.array[:, -OBSERVED_FRAMES:], dtype=np.dtype(np.float32), scale=scale)
     with placement.active(float64=False):
         state = jax.device_put(state, placement.replicated)
-        predictions = map_rows(_predict, [rows], placement, definition, state, largest=_WINDOWS_PER_TILE)
+        predictions = map_rows(
+            _predict,
+            [rows],
+            placement,
+            definition,
+            state,
+            tile=_FEW_WINDOWS if len(rows) <= 4 * _FEW_WINDOWS else _WINDOWS_PER_TILE,
+        )
+    given.check_unchanged()
     return aligned(predictions if scale == 1 else predictions / np.float32(scale))
+
+
+def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
+    """A copy without dropout, whose batch norm uses its running averages."""
+    copy = nnx.clone(model)
+    copy.eval()
+    return copy
 
 
 def score(model: MotionModel, windows: Windows) -> motion.MotionResult:

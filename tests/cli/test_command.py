@@ -12,6 +12,7 @@ from references import python
 
 from mhad_jax import InputError
 from mhad_jax.cli.main import COMMANDS
+from mhad_jax.core.files import new_folder, staged, write_texts
 from mhad_jax.data.synthetic_poses import synthetic_poses
 from mhad_jax.results import read_result
 
@@ -55,6 +56,7 @@ from absl import flags
 before = dict(jax.config.values), set(flags.FLAGS)
 from mhad_jax import motion
 from mhad_jax import pose
+from mhad_jax.core.files import new_folder, staged, write_texts
 from mhad_jax.data.synthetic_poses import synthetic_poses
 sample = synthetic_poses(5)
 pose.evaluate(sample.truth(), sample.predictions())
@@ -70,6 +72,49 @@ assert not {"flax", "orbax", "matplotlib"} & set(sys.modules)
 def test_flag_files(arrays, scored, tmp_path):
     (tmp_path / "flags").write_text("# A comment\n" + "".join(f"--{name}={path}\n" for name, path in arrays.items()))
     assert scored("motion", "--metrics=mse", flagfile=tmp_path / "flags")["metrics"]["mse"] == 4
+    assert scored("motion", flagfile=tmp_path / "flags", predictions=arrays["targets"])["metrics"]["mse"] == 0
+
+
+def test_a_loop_of_links(arrays, command, tmp_path):
+    (loop := tmp_path / "loop.npy").symlink_to("loop.npy")
+    for flag in ("output", "predictions"):
+        assert "symbolic links" in command("motion", **arrays | {flag: loop}, status=2)
+
+
+def test_a_mapped_file_that_is_cut_short_is_named(arrays):
+    script = (
+        "import os, mhad_jax.motion.totals as totals; from mhad_jax.cli.main import run_and_exit; "
+        "run = totals.run_tiles; "
+        f"totals.run_tiles = lambda *a, **k: os.truncate({str(arrays['predictions'])!r}, 0) or run(*a, **k); "
+        "run_and_exit()"
+    )
+    finished = python("-c", script, "motion", *(f"--{name}={path}" for name, path in arrays.items()))
+    assert finished.returncode == 2 and "changed while it was being read" in finished.stderr
+
+
+def test_a_closed_pipe_keeps_the_status(arrays, tmp_path):
+    (tmp_path / "bad.npy").write_text("bad")
+    files = arrays["predictions"], tmp_path / "bad.npy"
+    process = python("-m", "mhad_jax", "compare", f"--targets={arrays['targets']}", *files, wait=False)
+    process.stdout.close()
+    process.stderr.close()
+    assert process.wait() == 2
+
+
+def test_the_current_folder_is_filled_in_place_and_by_one_run(skeletons, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = tmp_path.stat().st_ino
+    with new_folder(tmp_path):
+        assert "another run" in command("windows", data=skeletons, output_dir=".", status=2)
+    command("windows", data=skeletons, output_dir=".")
+    assert tmp_path.stat().st_ino == before and len(list(Path().iterdir())) == 4
+
+
+def test_a_write_leaves_another_runs_partial_file_alone(tmp_path):
+    with staged(tmp_path / "out.json") as first:
+        first.write_text("first")
+        write_texts({tmp_path / "out.json": "second"})
+    assert (tmp_path / "out.json").read_text() == "first"
 
 
 @pytest.mark.parametrize(
@@ -83,6 +128,7 @@ def test_flag_files(arrays, scored, tmp_path):
         (["motion", "--data=x", "--targets=y"], "cannot be used with --data"),
         (["motion", "stray.npy"], "unexpected argument"),
         (["motion", "--flagfile=absent"], "absent"),
+        (["pose", "--ground_truth=a", "--predictions=b", "--ground_truth", "c"], "--ground_truth is given twice"),
         (["compare", "--ground_truth=x"], "name the submissions"),
     ],
 )
@@ -170,7 +216,17 @@ def test_motion_reports(skeletons, command, tmp_path):
     command("windows", data=skeletons, output_dir=tmp_path / "windows")
     printed = command("compare", tmp_path / "windows" / "observed.npy", data=skeletons, report=tmp_path / "two.html")
     assert "zero velocity" in printed and "12 subject-action pairs" in printed
-    assert len(pictures_in((tmp_path / "two.html").read_text(encoding="utf-8"))) == 6
+    page = (tmp_path / "two.html").read_text(encoding="utf-8")
+    assert len(pictures_in(page)) == 5 and "skeletons" not in page
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_comparisons_report_shows_labels_only_if_asked(asked, write_json, command, tmp_path):
+    sample = synthetic_poses(8, results_per_image=4)
+    paths = {"ground_truth": write_json("gt.json", sample.coco_truth()), "report": tmp_path / "board.html"}
+    command("compare", write_json("dt.json", sample.coco_results()), *["--show_labels"] * asked, **paths)
+    page = paths["report"].read_text(encoding="utf-8")
+    assert [title in page for title in ("Worst cases", "Error by keypoint")] == [asked, asked]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_detections_on_a_card_stay_there(transfers, no_sequential_matcher):
     transfers.clear()
     with jax.transfer_guard("disallow"), compilations() as seen:
         result = pose.evaluate(TRUTH, found)
-    assert (transfers["up"], transfers["down"], seen) == (2, 1, [])
+    assert (transfers["up"], transfers["down"], seen) == (9 + 1, 1, [])  # The columns of the labels, and the positions.
     assert_as_on_host(result)
     with compilations() as seen:
         pose.evaluate(TRUTH, resident(found=FOUND.select(slice(250))))
@@ -128,7 +128,7 @@ def test_an_evaluator_keeps_batches_on_the_card(transfers, no_sequential_matcher
         evaluator.update(part.image_ids, part.keypoints, part.scores, detection_index=rows, mask=np.ones(64, bool))
     assert not transfers["down"]
     assert_as_on_host(evaluator.compute())
-    assert transfers["down"] == 1
+    assert transfers["down"] == 2  # The rows that were repeated, to compare them; and the scores.
 
 
 def test_cuda_tensors_come_in_by_dlpack(monkeypatch, transfers):

@@ -125,8 +125,8 @@ def test_keeps_to_its_budget(name):
 
 def test_evaluate_in_float64():
     with jax.enable_x64(True):
-        program = functools.partial(evaluation._program, protocol=Protocol())
-        arguments = (*flat()[1:], None), form(3, DETECTIONS, dtype=np.int32), form(dtype=np.int32)
+        program = functools.partial(evaluation._program, chosen=tuple(range(17)), protocol=Protocol())
+        arguments = form(4, DETECTIONS, dtype=np.int32), (*flat()[1:], None)
         report("pose.evaluate", found := cost(program, labels(), *arguments))
         people = form(PEOPLE, dtype=np.int32), form(PEOPLE, dtype=float), *[form(PEOPLE, dtype=bool)] * 2
         rematching = functools.partial(pairing._match_table, protocol=Protocol())

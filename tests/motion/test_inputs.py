@@ -1,7 +1,9 @@
 """Motion arrays as people really have them, through the command and the library."""
 
 import contextlib
+import os
 import pickle
+import zipfile
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,9 @@ import scipy.io
 from references import joint_errors
 
 from mhad_jax import InputError, motion
+from mhad_jax.data import utd_mhad
+from mhad_jax.data.synthetic_motion import synthetic_recordings
+from mhad_jax.data.windows import cut_windows
 
 TARGETS = np.random.default_rng(0).integers(-100, 100, (7, 15, 20, 3)).astype(np.float64)
 PREDICTIONS = TARGETS + np.random.default_rng(1).integers(-9, 9, TARGETS.shape)
@@ -173,3 +178,98 @@ def test_validate_lists_every_problem(files, command):
     for problem in ("7 sequences, not 9", "14 frames, not 15", "sequence 2, frame 3", "--prediction_unit"):
         assert problem in printed
     assert "is a valid" in command("validate", predictions=files(PREDICTIONS / 100)["predictions"], windows=7)
+
+
+WINDOWS = cut_windows(synthetic_recordings([2, 4], actions=3, trials=1))
+PAST, FUTURE = WINDOWS.observed, WINDOWS.targets
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (3, 17, 1, 243),
+        (5, 2, 15, 17),
+        (5, 15, 17, 4),
+        (5, 4, 15, 60),
+        (5, 3, 60),
+        (5, 2, 60),
+        (3, 60),
+        (5, 15, 20),
+        (5, 15, 20, 1),
+    ],
+)
+def test_a_shape_with_two_readings_asks_for_its_layout(shape, files, refused):
+    refused(files(np.ones(shape), np.ones(shape)), "ambiguous", "--layout")
+
+
+def test_the_output_states_the_axes_and_the_files(files, command, scored):
+    paths = files(*(each.transpose(3, 2, 0, 1) for each in (PREDICTIONS, TARGETS)))
+    assert_clean(scored("motion", **paths, layout="DKNT")["metrics"])
+    heading = "p.npy against t.npy; 7 windows of 15 frames, 20 joints and 3 coordinates (axes read as DKNT)"
+    assert heading in command("motion", **paths, layout="DKNT")
+    assert "three coordinates" in command("motion", **paths, layout="NTKD", status=2)
+
+
+@pytest.mark.parametrize(
+    "observed",
+    [
+        np.concatenate([PAST, FUTURE], 1),
+        np.concatenate([PAST, FUTURE[:, :1]], 1),
+        FUTURE,
+        PAST * 1000,
+        PAST / 10,
+        PAST[..., [0, 2, 1]],
+        PAST[:, ::-1],
+        PAST - PAST[:, :, 3:4],
+        PAST[np.random.default_rng(0).permutation(len(PAST))],
+    ],
+    ids=["whole window", "overlap", "targets", "mm", "tenth", "other axes", "reversed", "centred", "shuffled"],
+)
+def test_observed_frames_must_lead_into_the_targets(observed):
+    with pytest.raises(InputError, match="just before the targets"):
+        motion.evaluate(FUTURE, FUTURE, observed=observed)
+
+
+def test_honest_observed_frames_and_bad_models_pass(real_data):
+    real = utd_mhad.read_split(real_data / "utd_mhad", "validation").windows()
+    for past, future in ((PAST, FUTURE), (real.observed, real.targets)):
+        noise = np.random.default_rng(0).normal(size=future.shape)
+        for predictions in (future - future[:, :, 3:4], noise, future + noise, 0.3 * future, noise / 100):
+            motion.evaluate(predictions, future, observed=past)
+        for row in range(0, len(past), 37):
+            motion.evaluate(None, future[row : row + 1], observed=past[row : row + 1])
+        for later in (np.s_[:, 1::2], np.s_[:, :1], np.s_[:, 3:], np.s_[:40]):
+            expected = np.square(future[later] - past[: len(future[later]), -1:]).mean()
+            result = motion.evaluate(None, future[later], observed=past[: len(future[later])])
+            assert result.metrics["mse"] == pytest.approx(expected)
+
+
+def test_unit_slips_that_are_easy_to_miss():
+    with pytest.raises(InputError, match="another unit"):
+        motion.evaluate(PAST * 100, FUTURE * 1000)
+    with pytest.raises(InputError, match="another unit"):
+        motion.evaluate((PAST - PAST[:, :, 3:4]) * 1000, FUTURE)
+    mask, targets = np.arange(20) > 2, FUTURE.copy()
+    targets[:, :, ~mask] = -9999
+    with pytest.raises(InputError, match="another unit"):
+        motion.evaluate(PAST * 1000, targets, joint_mask=mask)
+
+
+def test_labels_in_bytes_and_a_zipped_array(tmp_path, scored, files):
+    labels = {"action": np.array(["schön".encode()] * 7)}
+    assert list(motion.evaluate(PREDICTIONS, TARGETS, labels=labels).by_label["action"]) == ["schön"]
+    with zipfile.ZipFile(tmp_path / "p.zip", "w") as archive:
+        archive.write(files()["predictions"], "run/p.npy")
+    assert_clean(scored("motion", **files() | {"predictions": tmp_path / "p.zip"})["metrics"])
+
+
+def test_a_file_that_is_saved_again_while_it_is_scored(files, monkeypatch):
+    paths, run_tiles = files(), motion.totals.run_tiles
+
+    def saving_first(*arguments, **options):
+        os.utime(paths["predictions"], (0, 0))
+        return run_tiles(*arguments, **options)
+
+    monkeypatch.setattr("mhad_jax.motion.totals.run_tiles", saving_first)
+    with pytest.raises(InputError, match="p.npy was changed"):
+        motion.evaluate(**paths)

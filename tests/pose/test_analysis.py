@@ -1,7 +1,5 @@
 """Each analysis must find a fault that was planted for it."""
 
-import copy
-
 import numpy as np
 import pytest
 from references import pycocotools
@@ -93,25 +91,62 @@ def test_weakness_under_occlusion_and_in_one_keypoint_group():
     assert (rows["residual_ends"]["ar"], rows["standard"]["ar"]) == (0, 1)
 
 
-def test_named_fields_match_pycocotools_on_the_group_alone(write_json, scored):
+def test_named_fields_match_their_definitions(write_json, scored):
     truth, results = SAMPLE.coco_truth(), SAMPLE.coco_results()
     for person in truth["annotations"]:
         person["age"] = "child" if person["id"] % 3 else "adult"
     for number, image in enumerate(truth["images"]):
-        image["crowdIndex"] = number / 150
+        image["crowdIndex"], image["place"] = number / 150, "in" if number % 4 else "out"
     paths = {"ground_truth": write_json("gt.json", truth), "predictions": write_json("dt.json", results)}
-    by_field = scored("pose", **paths, fields="age,crowdIndex")["analysis"]["by_field"]
-    adults = copy.deepcopy(truth)
-    for person in adults["annotations"]:
-        person["num_keypoints"] *= person["age"] == "adult"
-    images = sorted({person["image_id"] for person in adults["annotations"] if person["num_keypoints"]})
-    expected = pycocotools(adults, results, SCHEMA.sigmas, imgIds=images).stats
-    row = by_field["age"]["adult"]
-    assert (row["ap"], row["ar"], row["images"]) == pytest.approx((expected[0], expected[5], len(images)), abs=1e-12)
+    by_field = scored("pose", **paths, fields="age,crowdIndex,place")["analysis"]["by_field"]
+    outdoors = pycocotools(truth, results, SCHEMA.sigmas, imgIds=SAMPLE.image_ids[::4].tolist()).stats
+    assert [by_field["place"]["out"][name] for name in ("ap", "ar")] == pytest.approx(outdoors[[0, 5]], abs=1e-12)
+
+    # Hoiem's precision, R N / (R N + F), from pycocotools' own matches.
+    evaluator = pycocotools(truth, results, SCHEMA.sigmas)
+    images = [each for each in evaluator.evalImgs[:150] if each]
+    order = np.argsort(-np.concatenate([each["dtScores"] for each in images]), kind="stable")
+    matched, ignored = (np.hstack([each[name] for each in images])[:, order] for name in ("dtMatches", "dtIgnore"))
+    people = np.concatenate([np.array(each["gtIds"])[each["gtIgnore"] == 0] for each in images])
+    recall = ((matched > 0) & (ignored == 0) & (matched % 3 == 0)).cumsum(1) / (people % 3 == 0).sum()
+    precision = recall * len(people) / (recall * len(people) + ((matched == 0) & (ignored == 0)).cumsum(1) + 1e-16)
+    ap = np.mean([np.where(recall >= level, precision, 0).max(1) for level in np.linspace(0, 1, 101)])
+    assert (by_field["age"]["adult"]["ap"], by_field["age"]["adult"]["ar"]) == pytest.approx((ap, recall[:, -1].mean()))
     assert len(by_field["crowdIndex"]) == 4
     assert sum(row["people"] for row in by_field["crowdIndex"].values()) == (~TRUTH.ignored).sum()
     with pytest.raises(InputError, match="height_cm"):
         pose.read_ground_truth(paths["ground_truth"], fields=["height_cm"])
+
+
+def test_a_random_group_gets_the_overall_ap_and_a_weak_one_is_found():
+    sample, rng = synthetic_poses(2500, results_per_image=6), np.random.default_rng(1)
+    group = np.where(rng.random(5500) < 0.6, rng.integers(12, size=5500), -1).astype(str)
+    found = sample.predictions()
+    truth = pose.GroundTruth.from_arrays(
+        **sample.people, schema="coco", all_image_ids=sample.image_ids, fields={"g": group}
+    )
+    result = pose.evaluate(truth, found)
+    rows, overall = pose.analyse(result).by_field["g"], result.metrics["ap"]
+    assert np.mean([rows[str(number)]["ap"] for number in range(12)]) == pytest.approx(overall, abs=0.012)
+    assert sum(low <= overall <= high for low, high in (row["intervals"]["ap"] for row in rows.values())) >= 11
+
+    sample.people["areas"][group == "3"] /= 2  # The same errors now cost this group more.
+    truth = pose.GroundTruth.from_arrays(
+        **sample.people, schema="coco", all_image_ids=sample.image_ids, fields={"g": group}
+    )
+    rows = pose.analyse(pose.evaluate(truth, found)).by_field["g"]
+    assert all(rows["3"]["intervals"]["ap"][1] < row["intervals"]["ap"][0] for name, row in rows.items() if name != "3")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda poses: poses * 0, lambda poses: poses[:, SCHEMA.mirrored], lambda poses: poses + 1e-3]
+)
+def test_a_reused_buffer_is_noticed(change):
+    found = pose.Predictions(**SAMPLE.results | {"keypoints": SAMPLE.results["keypoints"].copy()})
+    result = pose.evaluate(TRUTH, found)
+    found.keypoints[:] = change(found.keypoints)
+    with pytest.raises(InputError, match="changed since"):
+        pose.analyse(result)
 
 
 def test_no_results_can_be_analysed():

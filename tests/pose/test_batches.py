@@ -67,6 +67,15 @@ def test_padding_may_hold_anything_and_nothing_seen_is_nan():
         ("overflowed", "capacity of 130", lambda number, *rest: (number + 20, *rest)),
         ("conflicting", "same detection_index", lambda number, *rest: (number % 16, *rest)),
         ("conflicting", "same detection_index", lambda number, index, *rest: (index, index, *rest)),
+        (
+            "conflicting",
+            "same detection_index",
+            lambda *x: [
+                np.concatenate(pair) for pair in zip(x, (*x[:2], x[2][:, TRUTH.schema.mirrored], x[3]), strict=True)
+            ],
+        ),
+        ("invalid", "mask", lambda *arrays: (*arrays, np.where(arrays[0] < 100, 0, -np.inf))),
+        ("normalised", "0 to 1", lambda *x: (*x[:2], x[2] / 640, x[3])),
         ("unlisted", "image_index", lambda number, index, *rest: (number, index + 1, *rest)),
         ("invalid", "NaN", lambda *rest: (*rest[:3], np.where(rest[3] > 0.7, np.nan, rest[3]))),
     ],
@@ -108,7 +117,7 @@ def test_an_evaluator_copies_buffers_that_a_loop_reuses(library):
         for buffer, array in zip(buffers, arrays, strict=True):
             buffer[:] = convert(array[start : start + 8])
         evaluator.update(*buffers)
-    assert evaluator.compute().to_dict() == EXPECTED.to_dict()
+    assert (evaluator.compute().metrics, evaluator.compute().counts) == (EXPECTED.metrics, EXPECTED.counts)
     evaluator.reset()
     assert (len(evaluator), evaluator.compute().metrics["ap"]) == (0, 0)
 
@@ -132,6 +141,10 @@ def test_an_evaluator_counts_numbered_repeats_once_and_refuses_what_does_not_fit
     with pytest.raises(InputError, match="shape"):
         evaluator.update(FOUND.image_ids[:1], FOUND.keypoints[:1, :, :2], [1])
     assert evaluator.compute().metrics == EXPECTED.metrics
-    evaluator.update(FOUND.image_ids[-1:], FOUND.keypoints[-1:], FOUND.scores[-1:], detection_index=[0])
+    with pytest.raises(InputError, match="NaN"):
+        evaluator.update(FOUND.image_ids[:1], FOUND.keypoints[:1], [np.nan])
+    with pytest.raises(InputError, match="max_dets"):
+        pose.Evaluator(TRUTH, max_dets=3)
+    evaluator.update(FOUND.image_ids[:1], FOUND.keypoints[:1] + 200, FOUND.scores[:1], detection_index=[0])
     with pytest.raises(InputError, match="same detection_index"):
         evaluator.compute()

@@ -1,12 +1,15 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
 import scipy.io
 from flax import nnx
 
-from mhad_jax import training
+from mhad_jax import InputError, training
+from mhad_jax.core.files import new_folder
 from mhad_jax.data.synthetic_motion import synthetic_recordings
-from mhad_jax.data.windows import cut_windows
+from mhad_jax.data.windows import Recording, cut_windows
 from mhad_jax.training import studies
 from mhad_jax.training.inference import score
 
@@ -109,3 +112,19 @@ def test_a_users_own_recordings(trained, scored, command, tmp_path):
     metrics = scored(*arguments, **flags, held_out=tmp_path / "c.npy")["metrics"]
     assert metrics["mse"] < metrics["unadapted_mse"]
     assert len(training.load_checkpoint(tmp_path / "out" / "adapted").description.adaptations) == 1
+
+
+def test_recordings_in_millimetres_are_refused(trained):
+    with pytest.raises(InputError, match="too large to be in metres"):
+        training.adapt(training.load_checkpoint(trained), [Recording(NEWCOMER[0].frames * 1000)])
+
+
+def test_a_workdir_is_filled_in_place_and_by_one_run(trained, command, tmp_path, monkeypatch):
+    np.save(tmp_path / "a.npy", NEWCOMER[0].frames)
+    (workdir := tmp_path / "here").mkdir()
+    monkeypatch.chdir(workdir)
+    arguments = "adapt", tmp_path / "a.npy", *FLAGS, f"--checkpoint={trained}", "--workdir=."
+    with new_folder(workdir):
+        assert "another run" in command(*arguments, status=2)
+    command(*arguments)
+    assert sorted(path.name for path in Path().iterdir()) == ["adapted", "result.json"]

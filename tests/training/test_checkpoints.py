@@ -36,10 +36,13 @@ def test_predict_command(trained, command, tmp_path):
     assert "also an input" in command("predict", **flags | {"output": tmp_path / "o.npy"}, status=2)
 
 
-def test_a_model_is_not_scored_on_people_it_has_learnt(trained, skeletons, command):
+def test_a_model_is_not_scored_on_people_it_has_learnt(trained, skeletons, command, tmp_path):
     assert "learnt from subjects [7]" in command(
         "motion", data=skeletons, checkpoint=trained, split="validation", status=2
     )
+    command("windows", data=skeletons, split="fit", output_dir=tmp_path)
+    arrays = {name: tmp_path / f"{name}.npy" for name in ("observed", "targets")} | {"labels": tmp_path / "labels.npz"}
+    assert "learnt from subjects [1, 3, 5]" in command("motion", **arrays, checkpoint=trained, status=2)
     assert "training error" in command("motion", data=skeletons, checkpoint=trained, split="train")
 
 

@@ -84,9 +84,11 @@ class Placement:
         with own_settings(float64=float64), jax.default_device(self.devices[0]):
             yield
 
-    def send(self, tiles: list[np.ndarray]) -> list[Any]:
-        """Splits tiles between the devices. A call on one CPU takes them itself, five times sooner."""
-        return tiles if len(self.devices) == 1 and not self.is_accelerated else jax.device_put(tiles, self.split)
+    def send(self, arrays: Any, *, whole: bool = False) -> Any:
+        """Splits arrays between the devices, or gives each the `whole`. A call on one CPU takes them itself, sooner."""
+        if len(self.devices) == 1 and not self.is_accelerated:
+            return arrays
+        return jax.device_put(arrays, self.replicated if whole else self.split)
 
     def share(self, count: int) -> slice:
         return distributed.share(count) if self.across_processes else slice(0, count)

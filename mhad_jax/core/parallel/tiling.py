@@ -8,7 +8,7 @@ copy would cost more than the kernel.
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from mhad_jax.core.parallel.devices import Placement
 
 _ALIGNMENT = 64
 _TILES_IN_FLIGHT = 3
-_sizes_in_use: dict[Hashable, set[int]] = {}
+_SMALLEST_SIZE = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +80,16 @@ def aligned(array: np.ndarray, index: np.ndarray | None = None) -> np.ndarray:
     return rows.tile(0, len(rows), len(rows))
 
 
-def padded_size(purpose: Hashable, count: int, *, smallest: int = 256, largest: float = math.inf) -> int:
-    """A size that holds `count` rows, or `largest`; for preference one already compiled for `purpose`.
+def padded_size(usual: int, count: int = 0, growth: int = 4) -> int:
+    """`usual` rounded up to one of two sizes an octave, and then grown until it holds `count` rows.
 
-    A new size leaves a third to spare, so a similar count never falls past a boundary and recompiles.
+    Callers take `usual` from the ground truth, which is the same for every model, so that another
+    model's rows seldom need a program of their own.
     """
-    wanted = max(smallest, count * 4 // 3)
-    step = 2 ** (wanted.bit_length() - 2)
-    fresh = int(min(largest, -(-wanted // step) * step))
-    known = _sizes_in_use.setdefault(purpose, set())
-    size = min((size for size in known if min(count, largest) <= size <= 2 * fresh), default=fresh)
-    known.add(size)
+    step = 2 ** (max(_SMALLEST_SIZE, usual).bit_length() - 2)
+    size = -(-max(_SMALLEST_SIZE, usual) // step) * step
+    while size < count:
+        size *= growth
     return size
 
 
@@ -116,19 +115,12 @@ def run_tiles(
         yield finished(*pending.popleft())
 
 
-def map_rows(
-    kernel: Callable[..., Any], sources: Sequence[Rows], placement: Placement, *shared: Any, largest: int
-) -> Any:
-    """`kernel(*rows, *shared)` over all rows, for a kernel whose outputs have one row for each."""
-    share, devices = placement.share(len(sources[0])), len(placement.devices)
-    arguments: list[Any] = [source.array[:0] for source in sources] + jax.tree.leaves(shared)
-    signature = kernel, devices, *((x.shape, x.dtype) if hasattr(x, "shape") else x for x in arguments)
-    per_device = padded_size(signature, -(-(share.stop - share.start) // devices), largest=largest)
+def map_rows(kernel: Callable[..., Any], sources: Sequence[Rows], placement: Placement, *shared: Any, tile: int) -> Any:
+    """`kernel(*rows, *shared)` over all rows, `tile` to a device, for a kernel whose outputs have a row for each."""
+    sizes = [tile * len(placement.devices)]
     outputs = [
         jax.tree.map(lambda leaf, count=count: leaf[:count], output)
-        for count, output in run_tiles(
-            lambda *tiles: kernel(*tiles, *shared), sources, [per_device * devices], placement
-        )
+        for count, output in run_tiles(lambda *tiles: kernel(*tiles, *shared), sources, sizes, placement)
     ]
     return jax.tree.map(lambda *parts: placement.concatenate(np.concatenate(parts)), *outputs)
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mhad_jax.core.comparison import Bootstrap
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement, on_host
 from mhad_jax.pose.analysis import subgroups
 from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
 from mhad_jax.pose.analysis.subgroups import Row
+from mhad_jax.pose.analysis.units import independent_units
 from mhad_jax.pose.host import limb_scores
 from mhad_jax.pose.host.evaluation import matches_behind
 from mhad_jax.pose.host.pairing import Matches
@@ -32,7 +34,7 @@ class Case:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Analysis:
-    """Rows of people have AP, AP50, AP75, AR, LiCC and their sample size. Rates run from 0 to 1.
+    """Rows of people have AP, AP50, AP75, AR, LiCC, their `intervals` and their sample size. Rates run from 0 to 1.
 
     Attributes:
         by_keypoint: Mean similarity and PCK over matched people; LiCC, and the partner most often lost to.
@@ -40,7 +42,7 @@ class Analysis:
         phantoms: How often a joint that the labels rule out is reported with confidence; None without LiCC.
     """
 
-    settings: dict[str, float]
+    settings: dict[str, Any]
     by_keypoint_group: dict[str, Row]
     by_limb_difference_count: dict[str, Row]
     by_limb_difference_place: dict[str, Row]
@@ -58,6 +60,9 @@ def analyse(
     fields: Iterable[str] | None = None,
     pck_threshold: float = 0.1,
     phantom_confidence: float = 0.5,
+    resamples: int = 200,
+    seed: int = 0,
+    confidence: float = 0.95,
 ) -> Analysis:
     """Breaks a result down by keypoint, by kind of person and by kind of error.
 
@@ -65,27 +70,39 @@ def analyse(
         fields: Which of the truth's `fields` to group people by; by default all.
         pck_threshold: The distance that counts as correct, as a share of the longer side of a person's box.
         phantom_confidence: The confidence from which a joint counts as reported.
+        resamples, seed, confidence: For the bootstrap interval on each group's scores, as in `compare`.
     """
     matches, placement = matches_behind(result), Placement.host()
     truth = matches.truth
     names = list(truth.fields if fields is None else fields)
     if unread := [name for name in names if name not in truth.fields]:
         raise InputError(f"the truth was read without {unread}; name them in read_ground_truth's `fields`")
-    field_groups = {name: subgroups.field_groups(name, truth.fields[name]) for name in names}
+    values = {name: (truth.image_fields if name in truth.whole_image_fields else truth.fields)[name] for name in names}
+    field_groups = {name: subgroups.field_groups(name, values[name]) for name in names}
+    bootstrap, units = Bootstrap(resamples, seed, confidence), independent_units(truth)
     counts, places = subgroups.limb_difference_groups(truth)
     with_licc = result.metrics["licc"] is not None
     with on_host():
         tallies = limb_scores.tallies(matches) if with_licc else None
+        groups = subgroups.GroupScorer(matches, tallies, units.of_image, bootstrap)
         placings = place_keypoints(matches, placement)
         by_keypoint = _localisation_rows(matches, placings, pck_threshold)
         phantoms = _add_limb_columns(by_keypoint, matches, phantom_confidence) if with_licc else None
         return Analysis(
-            settings={"pck_threshold": pck_threshold, "phantom_confidence": phantom_confidence},
-            by_keypoint_group=subgroups.by_keypoint_group(matches, with_licc, placement),
-            by_limb_difference_count=subgroups.by_people(matches, tallies, counts),
-            by_limb_difference_place=subgroups.by_people(matches, tallies, places),
-            by_occluded_keypoints=subgroups.by_people(matches, tallies, subgroups.occlusion_groups(truth)),
-            by_field={name: subgroups.by_people(matches, tallies, groups) for name, groups in field_groups.items()},
+            settings={
+                "pck_threshold": pck_threshold,
+                "phantom_confidence": phantom_confidence,
+                **dataclasses.asdict(bootstrap),
+                "resampled_unit": units.name,
+            },
+            by_keypoint_group=groups.by_keypoint_group(placement),
+            by_limb_difference_count=groups.by_people(counts),
+            by_limb_difference_place=groups.by_people(places),
+            by_occluded_keypoints=groups.by_people(subgroups.occlusion_groups(truth)),
+            by_field={
+                name: (groups.by_images if name in truth.whole_image_fields else groups.by_people)(masks)
+                for name, masks in field_groups.items()
+            },
             by_keypoint=dict(zip(truth.schema.keypoints, by_keypoint, strict=True)),
             errors=_kind_shares(placings.kind[placings.labelled])
             | {"keypoints": int(placings.labelled.sum()), "near_miss_people": int((~placings.matched).sum())},

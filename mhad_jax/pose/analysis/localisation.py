@@ -16,7 +16,7 @@ from mhad_jax.core.ordering import ranges
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.parallel.tiling import Rows, map_rows
 from mhad_jax.pose.host.pairing import Matches, find_matches
-from mhad_jax.pose.host.ranking import tile_rows
+from mhad_jax.pose.host.ranking import pairs_per_tile
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.oks import keypoint_similarity
 from mhad_jax.pose.schema import Schema
@@ -60,9 +60,9 @@ def _with_near_misses(matches: Matches, placement: Placement) -> np.ndarray:
     missed = matches.people[partner[matches.people] < 0]
     spare = np.setdiff1d(matches.order, partner)
     loose = dataclasses.replace(inputs.protocol, thresholds=(_NEAR_MISS_OKS,))
-    second = find_matches(
-        Inputs.of(inputs.truth.select(missed), inputs.detections.select(spare), loose), placement
-    ).partner
+    positions = inputs.image[spare], inputs.category[spare], inputs.is_scored[spare]
+    leftovers = Inputs(inputs.truth.select(missed), inputs.detections.select(spare), loose, *positions)
+    second = find_matches(leftovers, placement).partner
     partner[missed[second >= 0]] = spare[second[second >= 0]]
     return partner
 
@@ -72,7 +72,7 @@ def _run(
 ) -> Any:
     truth = inputs.truth
     rows = [Rows(inputs.keypoints, result), Rows(truth.keypoints, person), Rows(truth.areas, person)]
-    return map_rows(kernel, rows, placement, truth.schema, largest=tile_rows(inputs.keypoints) // 4)
+    return map_rows(kernel, rows, placement, truth.schema, tile=pairs_per_tile(inputs))
 
 
 def _similarities(poses: Array, truth: Array, areas: Array, schema: Schema) -> tuple[Array, Array]:

@@ -1,51 +1,78 @@
 """Scores for some of the people, or some of the keypoints."""
 
+import dataclasses
 import json
 from typing import Any
 
 import numpy as np
 
+from mhad_jax.core.comparison import Bootstrap
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.results import defined
 from mhad_jax.pose.ground_truth import GroundTruth
-from mhad_jax.pose.host import curves, limb_scores
+from mhad_jax.pose.host import limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
-from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.host.resampling import weighted_scores
 from mhad_jax.pose.predictions import Predictions
 
-Row = dict[str, float | int | None]
+Row = dict[str, Any]
 RESIDUAL_ENDS = "residual_ends"
 _MOST_TEXT_VALUES = 200
 _MOST_NUMBERS = 12
+_FEWEST_UNITS = 5
+_SCORES = ("ap", "ap50", "ap75", "ar", "licc")
 
 
-def by_people(matches: Matches, tallies: np.ndarray | None, groups: dict[str, np.ndarray]) -> dict[str, Row]:
-    """A row for each mask of people that holds anyone.
+@dataclasses.dataclass(frozen=True)
+class GroupScorer:
+    """Makes rows of scores, whose intervals all come from the same resamples. Use it under `on_host`."""
 
-    Other people are ignored, as those outside an area range are, and a result that matches nobody
-    counts against a group only on an image where the group appears.
-    """
-    truth, rows = matches.truth, {}
-    for name, mask in groups.items():
-        own = matches.among(mask)
-        if len(own.people):
-            images = np.bincount(truth.image[own.people], minlength=len(truth.images)) > 0
-            rows[name] = _row(own, images, None if tallies is None else tallies[mask])
-    return rows
+    matches: Matches
+    tallies: np.ndarray | None
+    unit: np.ndarray
+    bootstrap: Bootstrap
 
+    def by_people(self, groups: dict[str, np.ndarray]) -> dict[str, Row]:
+        """A row for each mask of people that holds anyone.
 
-def by_keypoint_group(matches: Matches, with_licc: bool, placement: Placement) -> dict[str, Row]:
-    """AP and AR as if both files held only a group's keypoints; LiCC of those keypoints as already paired."""
-    inputs, truth, rows = matches.inputs, matches.truth, {}
-    found = inputs.detections
-    for name, members in truth.schema.groups:
-        part = truth.with_keypoints(members, truth.schema.subset(members, name))
-        cut = Predictions(found.image_ids, inputs.keypoints[:, members], inputs.scores, found.boxes, found.category_ids)
-        own = find_matches(Inputs.of(part, cut, inputs.protocol), placement)
-        in_group = np.isin(np.arange(len(truth.schema)), members)
-        rows[name] = _row(own, None, limb_scores.tallies(matches, in_group) if with_licc else None)
-    return rows
+        Matching is the overall one. Precision is normalised (Hoiem et al., 2012), so that a group's AP does not
+        fall because the group is small.
+        """
+        return {name: self._row(people=mask) for name, mask in groups.items() if mask[self.matches.people].any()}
+
+    def by_images(self, groups: dict[str, np.ndarray]) -> dict[str, Row]:
+        """A row for each mask of images that holds anyone, with the plain AP of those images."""
+        peopled = self.matches.truth.image[self.matches.people]
+        return {name: self._row(images=mask) for name, mask in groups.items() if mask[peopled].any()}
+
+    def by_keypoint_group(self, placement: Placement) -> dict[str, Row]:
+        """AP and AR as if both files held only a group's keypoints; LiCC of those keypoints as already paired."""
+        inputs, truth, rows = self.matches.inputs, self.matches.truth, {}
+        for name, members in truth.schema.groups:
+            part = truth.with_keypoints(members, truth.schema.subset(members, name))
+            cut = Predictions(inputs.image, inputs.keypoints[:, members], inputs.scores, inputs.detections.boxes)
+            own = find_matches(dataclasses.replace(inputs, truth=part, detections=cut), placement)
+            in_group = np.isin(np.arange(len(truth.schema)), members)
+            tallies = None if self.tallies is None else limb_scores.tallies(self.matches, in_group)
+            rows[name] = dataclasses.replace(self, matches=own, tallies=tallies)._row()
+        return rows
+
+    def _row(self, people: np.ndarray | None = None, images: np.ndarray | None = None) -> Row:
+        matches, units = self.matches, self.unit.max() + 1
+        members = matches.people if people is None else matches.people[people[matches.people]]
+        own_images = matches.truth.image[members]
+        own_images = own_images if images is None else own_images[images[own_images]]
+        blocks = [np.ones((1, units), np.int32), *self.bootstrap.counts(units)]
+        samples = weighted_scores(matches, self.tallies, self.unit, blocks, people=people, images=images)
+        scores = {name: defined(samples[name][0]) for name in _SCORES}
+        # Resampling so few tells nothing about the people who were not among them.
+        too_few = len(np.unique(self.unit[own_images])) < _FEWEST_UNITS
+        intervals = {
+            name: None if value is None else (0.0, 1.0) if too_few else self.bootstrap.interval(samples[name][1:])
+            for name, value in scores.items()
+        }
+        return {**scores, "people": len(own_images), "images": len(np.unique(own_images)), "intervals": intervals}
 
 
 def limb_difference_groups(truth: GroundTruth) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -68,7 +95,7 @@ def occlusion_groups(truth: GroundTruth) -> dict[str, np.ndarray]:
 
 
 def field_groups(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
-    """People by a field's value. A number with many values is cut at its quartiles."""
+    """People or images by a field's value. A number with many values is cut at its quartiles."""
     given = [value for value in values if value is not None]
     if all(type(value) in (int, float) for value in given) and len(set(given)) > _MOST_NUMBERS:
         numbers = values.astype(float)
@@ -87,13 +114,3 @@ def _label(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "(not given)" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def _row(matches: Matches, images: np.ndarray | None, tallies: np.ndarray | None) -> Row:
-    scores, _ = curves.score(matches, curves.Ranking.of(matches, images))
-    return {
-        **{name: defined(scores[name]) for name in ("ap", "ap50", "ap75", "ar")},
-        "licc": limb_scores.licc_figures(tallies)["licc"],
-        "people": len(matches.people),
-        "images": len(np.unique(matches.truth.image[matches.people])),
-    }

@@ -6,10 +6,13 @@ import numpy as np
 
 from mhad_jax.core.errors import InputError, first_few
 from mhad_jax.io.ids import IdIndex
-from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.checks.boxes import are_corners, extents
+from mhad_jax.pose.inputs import Inputs, Sample
+from mhad_jax.pose.predictions import BOX_FORMAT_HELP
 
 # Normalised coordinates may stray a little outside the image.
-_LARGEST_NORMALISED = 2
+LARGEST_NORMALISED = 2
+_SAMPLED_BOXES = 64
 
 
 def refuse(problems: Iterable[str]) -> None:
@@ -20,8 +23,9 @@ def refuse(problems: Iterable[str]) -> None:
 def all_problems(inputs: Inputs) -> Iterator[str]:
     """For detections on the host, when time matters less than a full list."""
     yield from listing_problems(inputs)
-    yield from number_problems(inputs)
-    yield from scale_problems(inputs, inputs.scored_keypoints[inputs.sampled_rows])
+    if not inputs.mismatch:
+        yield from number_problems(inputs)
+        yield from sample_problems(inputs, inputs.sample())
 
 
 def listing_problems(inputs: Inputs) -> Iterator[str]:
@@ -38,6 +42,7 @@ def listing_problems(inputs: Inputs) -> Iterator[str]:
 
 def number_problems(inputs: Inputs) -> Iterator[str]:
     """Names the detections that are not finite. Slow, so called only once a kernel has seen one."""
+    source = inputs.detections.source
     finite_poses, boxes = np.isfinite(inputs.scored_keypoints).all((1, 2)), inputs.detections.boxes
     if boxes is not None:
         with np.errstate(all="ignore"):
@@ -45,14 +50,19 @@ def number_problems(inputs: Inputs) -> Iterator[str]:
     for finite, part in ((finite_poses, "keypoints or box"), (np.isfinite(inputs.scores), "score")):
         if not finite.all():
             records = first_few(np.flatnonzero(~finite))
-            yield f"{inputs.detections.source}: detection {records} (counting from 0): NaN or infinity in its {part}"
+            yield f"{source}: detection {records} (counting from 0): NaN, null or infinity in its {part}"
 
 
-def scale_problems(inputs: Inputs, sample: np.ndarray) -> Iterator[str]:
-    """`sample` holds the keypoints of `inputs.sampled_rows`."""
-    values = sample[..., :2]
+def sample_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
+    """Coordinates and boxes that are not in COCO's form."""
+    if sample.boxes is not None and not inputs.detections.has_stated_boxes:
+        poses = sample.keypoints[:: -(-len(sample.boxes) // _SAMPLED_BOXES) or 1]
+        boxes = sample.boxes[:: -(-len(sample.boxes) // _SAMPLED_BOXES) or 1]
+        if not (boxes[:, 2:] < boxes[:, :2]).any() and are_corners(boxes, extents(poses, poses[..., 0] > 0)):
+            yield f"{inputs.detections.source}: its boxes look like two corners; {BOX_FORMAT_HELP}"
+    values = sample.keypoints[..., :2]
     values = values[(values != 0) & (values != -1)]  # Where models put a keypoint that they did not find.
-    if values.size and (np.abs(values) <= _LARGEST_NORMALISED).mean() >= 0.9 and inputs.truth.is_in_pixels:
+    if values.size and (np.abs(values) <= LARGEST_NORMALISED).mean() >= 0.9 and inputs.truth.is_in_pixels:
         yield (
             f"{inputs.detections.source}: the coordinates lie around 0 to 1, but {inputs.truth.source} is in pixels; "
             "multiply them by each image's width and height"

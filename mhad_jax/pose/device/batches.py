@@ -12,12 +12,13 @@ from mhad_jax.core.files import PathLike
 from mhad_jax.core.ordering import ascending, ranges
 from mhad_jax.io.ids import as_ids
 from mhad_jax.pose.checks import detections as checks
-from mhad_jax.pose.formats.coco_json import read_ground_truth
+from mhad_jax.pose.formats.coco_truth import read_ground_truth
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host.ranking import rank
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
+from mhad_jax.pose.schema import Schema
 
 
 @jax.tree_util.register_dataclass
@@ -28,7 +29,7 @@ class TruthBatch:
     Attributes:
         image_index: Each image's position in `truth.images.ids`. It breaks ties between scores,
             and tells the accumulator when it has seen an image before.
-        mask, person_mask: False for padding.
+        mask, person_mask: False for padding, and for an image without labels.
         body_keypoints: How many leading keypoints give a detection its size, if not all do.
     """
 
@@ -40,6 +41,7 @@ class TruthBatch:
     crowd: Bool[ArrayLike, "B G"]
     ignored: Bool[ArrayLike, "B G"]
     person_mask: Bool[ArrayLike, "B G"]
+    schema: Schema | None = dataclasses.field(default=None, metadata={"static": True})
     body_keypoints: int | None = dataclasses.field(default=None, metadata={"static": True})
 
 
@@ -70,13 +72,18 @@ def truth_batches(
     for start in range(0, len(images), batch_size):
         mask = np.arange(start, start + batch_size) < len(images)
         index = images.take(np.arange(start, start + batch_size), mode="clip")
+        mask &= labels.is_scored[index]
         scene = labels.scene_of(index, category)
         sizes = labels.scene_sizes[scene] * mask
         people = ranges(labels.scene_starts[scene], sizes)
         present = np.arange(max(1, labels.scene_sizes.max())) < sizes[:, None]
         columns = labels.keypoints, labels.areas, labels.boxes, labels.crowd, labels.ignored
         keypoints, areas, boxes, crowd, ignored = (_spread(each[people], present) for each in columns)
-        batches.append(TruthBatch(index, mask, keypoints, areas, boxes, crowd, ignored, present, labels.body_keypoints))
+        batches.append(
+            TruthBatch(
+                index, mask, keypoints, areas, boxes, crowd, ignored, present, labels.schema, labels.body_keypoints
+            )
+        )
     return batches
 
 

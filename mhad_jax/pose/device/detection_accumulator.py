@@ -16,6 +16,7 @@ from mhad_jax.core.numerics import as_floats
 from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.device import scoring
 from mhad_jax.pose.device.figures import with_faults
+from mhad_jax.pose.device.repeats import ROUNDING, SAME_NUMBER, are_other_detections, features_of
 from mhad_jax.pose.device.slot_accumulator import SlotAccumulator, unused
 from mhad_jax.pose.device.slots import form
 from mhad_jax.pose.kernels import licc
@@ -24,14 +25,7 @@ from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.protocol import AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
 from mhad_jax.pose.schema import Schema, keypoint_mismatch, load_schema
 
-# How far two visits to one detection may differ in image, category, score, mean x and mean y. The
-# caller has said that they are the same, so this allows for a heatmap's peak that moves.
-_RELATIVE, _ABSOLUTE = np.array([0, 0, 1 / 16, 1 / 16, 1 / 16]), np.array([0, 0, 0.01, 4, 4])
 _NO_CATEGORY = -1
-SAME_NUMBER = (
-    "different detections had the same detection_index; number them over the whole set, "
-    "not within each batch or process"
-)
 
 
 class _Record(NamedTuple):
@@ -49,11 +43,11 @@ class DetectionAccumulator(SlotAccumulator):
 
     @classmethod
     def empty(cls, capacity: int, schema: Schema | PathLike = "coco") -> "DetectionAccumulator":
-        """`capacity` is the number of detections, or more. Each costs 12 bytes a keypoint and 60 more, in float32."""
+        """`capacity` is the number of detections, or more. Each costs 12 bytes a keypoint and 76 more, in float32."""
         chosen = load_schema(schema)
         whole, real = form((), np.int32), form((), float)
         forms = _Record(whole, whole, form((len(chosen), 3), float), real, real)
-        return cls(*unused(capacity, "detections", forms, len(_RELATIVE)), chosen)
+        return cls(*unused(capacity, "detections", forms, 2 + len(ROUNDING.relative)), chosen)
 
     @jax.jit
     @on_any_mesh()
@@ -83,7 +77,7 @@ class DetectionAccumulator(SlotAccumulator):
         box_area = jnp.full_like(score, jnp.nan) if given.box_area is None else given.box_area
         points = jnp.concatenate([poses[..., :2], licc.confidences_of(poses)[..., None]], -1)
         record = _Record(given.image, category, points, score, box_area)
-        features = jnp.column_stack([given.image, category, score, poses[..., :2].mean(1)])
+        features = jnp.column_stack([given.image, category, features_of(poses, score)])
         finite = measure(poses, box_area, None).finite & jnp.isfinite(score)
         return self._put(slot, given.mask, finite, record, features)
 
@@ -102,7 +96,7 @@ class DetectionAccumulator(SlotAccumulator):
         """
         scoring.check_labels(labels, has_categories=True)
         if mismatch := keypoint_mismatch(len(self.schema), labels.schema):
-            raise InputError(mismatch)
+            raise InputError(f"make the accumulator with the labels' schema, {labels.schema.name}: its {mismatch}")
         faults = {
             "overflowed": f"a detection_index lay outside the capacity of {self.slots.capacity}",
             "conflicting": SAME_NUMBER,
@@ -128,7 +122,7 @@ def _compute(state: DetectionAccumulator, labels: Labels, protocol: Protocol) ->
     faults = scored.faults | {
         "invalid": state.invalid,
         "overflowed": state.overflowed,
-        "conflicting": state.slots.conflict(_RELATIVE, _ABSOLUTE),
+        "conflicting": are_other_detections(state.slots.differing, filled.sum()),
     }
     scores = with_faults(scored.scores, faults | {"empty": ~filled.any()})
     del scores["empty"]

@@ -24,7 +24,7 @@ class LiccAccumulator(Accumulator):
 
     @classmethod
     def empty(cls, schema: Schema | PathLike = "inclusive") -> "LiccAccumulator":
-        return cls(Total.zeros((6,)), jnp.full(2, -jnp.inf, float), load_schema(schema))
+        return cls(Total.zeros((len(licc.Tally._fields),)), jnp.full(2, -jnp.inf, float), load_schema(schema))
 
     @jax.jit
     @on_any_mesh()

@@ -28,7 +28,7 @@ class Outcomes(NamedTuple):
     true_positive: UInt32[Array, " N"]
     matched: UInt32[Array, " N"]
     people: Int[Array, "G A"]
-    tally: Int[Array, "G 6"]
+    tally: Int[Array, "G tally"]
 
 
 def match_people(labels: Labels, poses: Real[Array, "N K C"], table: Int[Array, "R G"], protocol: Protocol) -> Outcomes:

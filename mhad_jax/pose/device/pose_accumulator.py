@@ -18,6 +18,7 @@ from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.device.batches import TruthBatch
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, with_faults
 from mhad_jax.pose.device.pairs import Outcomes, match_people
+from mhad_jax.pose.device.repeats import ROUNDING, features_of
 from mhad_jax.pose.device.slot_accumulator import SlotAccumulator, unused
 from mhad_jax.pose.device.slots import form
 from mhad_jax.pose.kernels import licc, sorting
@@ -28,9 +29,6 @@ from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 from mhad_jax.pose.schema import Schema, load_schema
 
-# How far two visits to one image may differ in their number of detections, mean score, mean x and mean y:
-# by as much as rounding to bfloat16, to two decimals or to whole pixels would move them.
-_RELATIVE, _ABSOLUTE = np.array([0, 2**-7, 2**-7, 2**-7]), np.array([0, 0.005, 0.5, 0.5])
 # Most of a batch's room for people is padding. A CPU skips it by choosing the least of these shares that will do.
 _SHARES_OF_ROOM = (1 / 8, 1 / 3, 1)
 _SPLIT_IMAGE = (
@@ -64,8 +62,15 @@ class PoseAccumulator(SlotAccumulator):
         """`capacity` is the number of images, `len(truth.images)`."""
         protocol = Protocol(max_results)
         lanes, people = form((max_results,), np.uint32), form((len(protocol.area_ranges),), np.int32)
-        forms = _Record(form((max_results,), float), lanes, lanes, people, form((6,), np.int32), form((2,), float))
-        return cls(*unused(capacity, "images", forms, len(_RELATIVE)), load_schema(schema), protocol)
+        forms = _Record(
+            form((max_results,), float),
+            lanes,
+            lanes,
+            people,
+            form((len(licc.Tally._fields),), np.int32),
+            form((2,), float),
+        )
+        return cls(*unused(capacity, "images", forms, 1 + len(ROUNDING.relative)), load_schema(schema), protocol)
 
     def update(
         self,
@@ -76,6 +81,16 @@ class PoseAccumulator(SlotAccumulator):
         boxes: Real[ArrayLike, "B D 4"] | None = None,
     ) -> "PoseAccumulator":
         """Adds a batch of images, each with all its detections, in any order. `mask` is false for padding."""
+        if not isinstance(truth, TruthBatch):
+            raise InputError(f"truth must be one of pose.truth_batches; got {type(truth).__name__}")
+        if truth.schema and (truth.schema.sigmas, truth.schema.has_exclusions) != (
+            self.schema.sigmas,
+            self.schema.has_exclusions,
+        ):
+            raise InputError(
+                f"the ground truth has the {truth.schema.name} schema, but the accumulator {self.schema.name}; "
+                "make it with truth.schema, of `truth.with_shared_keypoints()` to score COCO's 17 of 25"
+            )
         shape, points = (*jnp.shape(truth.mask), *jnp.shape(scores)[-1:]), len(self.schema)
         if jnp.shape(scores) != shape or jnp.shape(keypoints) not in ((*shape, points, 2), (*shape, points, 3)):
             raise InputError(
@@ -110,7 +125,7 @@ def _update(
     (poses,), (scores,) = as_floats(poses), as_floats(scores)
     measures = measure(poses, None if boxes is None else box_areas(boxes), truth.body_keypoints)
     finite = (~mask | (measures.finite & jnp.isfinite(scores))).all(1)
-    described = jnp.concatenate([scores[..., None], poses[..., :2].mean(2)], -1)
+    described = features_of(poses, scores)
     count = mask.sum(1, keepdims=True)
     features = jnp.concatenate([count, jnp.where(mask[..., None], described, 0).sum(1) / jnp.maximum(count, 1)], 1)
 
@@ -146,7 +161,7 @@ def _match_images(truth: Any, poses: Array, best: Array, schema: Schema, protoco
         keypoints, areas, boxes, crowd, ignored = (take(column, seats) for column in columns)
         image = seats // width
         people = keypoints, (keypoints[..., 2] > 0).sum(1), areas, boxes, crowd, ignored | crowd | ~real
-        labels = Labels(*people, image, jnp.zeros_like(image), image, schema, images, 1, images, truth.body_keypoints)
+        labels = Labels(*people, image, jnp.zeros_like(image), image, None, schema, images, 1, images, None, True)
         outcomes = match_people(labels, poses, jnp.where(real[:, None], take(best, image), len(poses)).T, protocol)
         sums = jax.ops.segment_sum(jnp.hstack([outcomes.people, outcomes.tally]), image, images)
         return outcomes._replace(people=sums[:, : outcomes.people.shape[1]], tally=sums[:, outcomes.people.shape[1] :])
@@ -177,5 +192,5 @@ def _compute(state: PoseAccumulator) -> dict[str, Array]:
     limits = records.confidence_range.max(0, where=filled[:, None], initial=-jnp.inf)
     scores = figures(curves, tally, licc.is_scorable(limits, state.schema), state.protocol)
     scores |= {"precision": curves.precision[:, :, 0], "recall": curves.recall[:, 0], "images": filled.sum()}
-    conflicting = state.slots.conflict(_RELATIVE, _ABSOLUTE)
+    conflicting = state.slots.differing(ROUNDING.after_exact(1)).any()
     return with_faults(scores, {"overflowed": state.overflowed, "invalid": state.invalid, "conflicting": conflicting})

@@ -12,6 +12,7 @@ from mhad_jax.core.accumulation import padding_mask
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.pose.checks.detections import LARGEST_NORMALISED
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, raise_faults, with_faults
 from mhad_jax.pose.device.pairs import match_people
 from mhad_jax.pose.kernels import licc, sorting
@@ -25,7 +26,8 @@ from mhad_jax.pose.schema import Schema, keypoint_mismatch
 FAULTS = {
     "unlisted": "an image or category index lay outside the ground truth's lists; turn ids into positions with "
     "truth.image_index and truth.category_index, and mask padding out",
-    "invalid": NOT_FINITE,
+    "invalid": NOT_FINITE + ", or the mask held something other than 0 and 1",
+    "normalised": "the coordinates lie around 0 to 1, but the ground truth is in pixels",
 }
 
 
@@ -75,12 +77,14 @@ def score(
 
     Returns:
         `evaluate`'s metrics, with NaN for null; `precision` and `recall`, shaped as there; the number of
-        `detections`; and the flags `unlisted` and `invalid`. Inside `jit`, either makes every score NaN.
+        `detections`; and the flags `unlisted`, `invalid` and `normalised`. Inside `jit`, any makes every score NaN.
 
     Raises:
         InputError: The shapes do not fit or, outside `jit`, a flag is set.
     """
     check_labels(labels, category_index is not None)
+    if hasattr(keypoints, "detach"):
+        raise InputError("score takes JAX or NumPy arrays; for PyTorch tensors, use pose.Evaluator or pose.evaluate")
     protocol = Protocol.of(max_results, thresholds, area_ranges)
     with jax.debug_nans(False):
         return raise_faults(_score(labels, (index, keypoints, scores, mask, boxes, category_index), protocol), FAULTS)
@@ -110,12 +114,15 @@ def checked_detections(
     if mismatch := keypoint_mismatch(poses.shape[1], schema):
         raise InputError(mismatch)
     count = len(poses)
+    scores, real = checked_column("scores", scores, (count,)), padding_mask(mask, (count,))
+    if mask is not None and jnp.asarray(mask).dtype != bool:  # Additive masks and lists of rows are not flags.
+        scores = jnp.where(jnp.asarray(mask) == real, scores, jnp.nan)
     return Detections(
         checked_column("index", index, (count,), jnp.integer),
         None if category_index is None else checked_column("category_index", category_index, (count,), jnp.integer),
         checked_column("keypoints", poses, poses.shape)[:, : len(schema)],
-        checked_column("scores", scores, (count,)),
-        padding_mask(mask, (count,)),
+        scores,
+        real,
         None if boxes is None else box_areas(checked_column("boxes", boxes, (count, 4))),
     )
 
@@ -144,6 +151,11 @@ def score_detections(labels: Labels, given: Detections, protocol: Protocol) -> S
         "invalid": (given.mask & ~(measures.finite & jnp.isfinite(scores))).any(),
     }
     real = given.mask & listed
+    if labels.is_scored is not None:
+        real &= labels.is_scored.at[given.image].get(mode="clip")
+    spread = real & (measures.corners[:, :2] < measures.corners[:, 2:]).all(1)
+    small = spread & (jnp.abs(measures.corners) <= LARGEST_NORMALISED).all(1)
+    faults["normalised"] = (small.sum() > 0.9 * spread.sum()) & labels.is_in_pixels
     ranking = _rank(labels, given.image, category, scores, real, protocol.max_results)
     outcomes = match_people(labels, given.keypoints, ranking.table, protocol)
 

@@ -11,6 +11,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from mhad_jax.core.accumulation import static_field
+from mhad_jax.core.errors import InputError
+from mhad_jax.pose.device.repeats import Tolerance
 
 
 @jax.tree_util.register_dataclass
@@ -79,10 +81,9 @@ class Slots:
         kept = self.fingerprint == lax.pmax(self.fingerprint, axis_name)
         return lax.pmax(dataclasses.replace(self, words=jnp.where(kept[..., None], self.words, 0)), axis_name)
 
-    def conflict(self, relative: np.ndarray, absolute: np.ndarray) -> Bool[Array, ""]:
-        """Whether any slot was given records whose features differ by more than these tolerances."""
-        allowed = relative[None] * jnp.abs(self.bounds).max(1) + absolute[None]
-        return (self.filled[:, None] & (self.bounds.sum(1) > allowed)).any()
+    def differing(self, tolerance: Tolerance) -> Bool[Array, " S"]:
+        """Which slots were given records whose features differ by more than that."""
+        return self.filled & tolerance.is_exceeded(self.bounds.sum(1), jnp.abs(self.bounds).max(1))
 
 
 def form(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
@@ -90,6 +91,8 @@ def form(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
 
 
 def _width(part: jax.ShapeDtypeStruct) -> int:
+    if jax.dtypes.canonicalize_dtype(part.dtype) != part.dtype:
+        raise InputError("this accumulator was made in 64-bit mode, so it must be used under jax.enable_x64(True)")
     return math.prod(part.shape) * part.dtype.itemsize // 4
 
 

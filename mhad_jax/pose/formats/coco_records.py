@@ -1,55 +1,59 @@
 """The records of COCO files, and their keypoints and boxes as arrays.
 
-Arrays of numbers stay as raw JSON until they are parsed in bulk.
+Arrays of numbers stay as raw JSON until they are parsed in bulk. No record is tracked by the garbage collector,
+which would otherwise walk them again and again as they are made.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from mhad_jax.core import limits
-from mhad_jax.core.errors import InputError, first_few
-from mhad_jax.io.json_files import count_numbers, number_rows
+from mhad_jax.core.errors import InputError, blame, first_few
+from mhad_jax.io.json_numbers import count_lists, count_numbers, number_rows
 
 Id = int | float | str
 PARTS = ("foot_kpts", "face_kpts", "lefthand_kpts", "righthand_kpts")
-_ABSENT = msgspec.Raw(b"[]")
+SWAP_HINT = "are the ground truth and the detections swapped?"
+ABSENT = msgspec.Raw(b"[]")
 
 
 class PoseRecord(msgspec.Struct, gc=False):
     image_id: Id | None = None
     category_id: Id | None = None
-    keypoints: msgspec.Raw = _ABSENT
-    bbox: msgspec.Raw = _ABSENT
-    foot_kpts: msgspec.Raw = _ABSENT
-    face_kpts: msgspec.Raw = _ABSENT
-    lefthand_kpts: msgspec.Raw = _ABSENT
-    righthand_kpts: msgspec.Raw = _ABSENT
+    keypoints: msgspec.Raw = ABSENT
+    bbox: msgspec.Raw = ABSENT
+    foot_kpts: msgspec.Raw = ABSENT
+    face_kpts: msgspec.Raw = ABSENT
+    lefthand_kpts: msgspec.Raw = ABSENT
+    righthand_kpts: msgspec.Raw = ABSENT
 
 
-class ResultRecord(PoseRecord, gc=False):
-    score: float | None = None
-    wholebody_score: float | None = None
+class Field(NamedTuple):
+    """One field of a file's records, to parse or to find fault with."""
 
+    source: str
+    kind: str
+    name: str
 
-class Annotation(PoseRecord, gc=False):
-    area: float | None = None
-    iscrowd: bool | float | None = None
-    num_keypoints: float | None = None
+    def table(self, rows: Sequence[Any], width: int, lists: Collection[int] = (1,)) -> np.ndarray:
+        table = number_rows(rows, width, lists)
+        if table is None:
+            raise InputError(next(self.problems(faulty_rows(rows, (width,), lists))))
+        return table
 
+    def problems(self, faulty: dict[str, list[int]]) -> Iterator[str]:
+        return (f"{self.at(records)}: `{self.name}` holds {fault}" for fault, records in faulty.items())
 
-class Image(msgspec.Struct, gc=False):
-    id: Id
-    file_name: Any = None
-    video_id: Any = None
-    vid_id: Any = None
+    def missing(self, values: list[Any]) -> Iterator[str]:
+        if not all(values) and None in values:  # `all` is several times quicker than `in`.
+            records = [index for index, value in enumerate(values) if value is None]
+            yield f"{self.at(records)}: no `{self.name}`, or null, NaN or infinity for it"
 
-
-class Category(msgspec.Struct):
-    id: Id
-    keypoints: list[str] | None = None
+    def at(self, records: Sequence[int]) -> str:
+        return f"{self.source}: {self.kind} {first_few(records)} (counting from 0)"
 
 
 def is_absent(raw: msgspec.Raw) -> bool:
@@ -66,11 +70,24 @@ def keypoint_rows(records: Sequence[PoseRecord], with_parts: bool) -> list[Any]:
     return [b",".join((r.keypoints, r.foot_kpts, r.face_kpts, r.lefthand_kpts, r.righthand_kpts)) for r in records]
 
 
+def keypoint_lists(width: int, per_point: int | None, with_parts: bool) -> tuple[int, int]:
+    """How many JSON lists a record's keypoints may be in: flat, or nested by point, but never by coordinate."""
+    flat = 1 + len(PARTS) * with_parts
+    return flat, flat + width // (per_point or (2 if width % 3 else 3))
+
+
+def usual_width(rows: Sequence[Any]) -> int | None:
+    """Goes by a few records, so that a faulty first one is the one blamed."""
+    widths = [count_numbers(row) for row in rows[:5]]
+    return max(widths, key=lambda width: widths.count(width) if width else 0)
+
+
 def point_width(record: PoseRecord, source: str) -> int | None:
     """2 or 3 if the record's keypoints are nested a point to a list, or None if they are flat."""
     if len(record.keypoints) > 256 * limits.KEYPOINTS:
         raise InputError(f"{source}: a record has more than the limit of {limits.KEYPOINTS} keypoints")
-    points = msgspec.json.decode(record.keypoints)
+    with blame(source, msgspec.DecodeError, problem="a record's `keypoints` hold something that is not a number"):
+        points = msgspec.json.decode(record.keypoints)
     if not isinstance(points, list) or not any(isinstance(point, list) for point in points):
         return None
     widths = {len(point) if isinstance(point, list) else 1 for point in points}
@@ -79,48 +96,42 @@ def point_width(record: PoseRecord, source: str) -> int | None:
     return widths.pop()
 
 
-def read_table(rows: Sequence[Any], width: int, kind: str, field: str, source: str) -> np.ndarray:
-    table = number_rows(rows, width)
-    if table is None:
-        raise InputError(next(row_problems(faulty_rows(rows, (width,)), (width,), kind, field, source)))
-    return table
-
-
 def read_boxes(records: Sequence[PoseRecord], kind: str, source: str) -> np.ndarray | None:
-    """(N, 4), with NaN for records that have no box; None if none has one."""
+    """(N, 4), with NaN for records that have no box; None if none has one. A fifth number, a score, is skipped."""
     rows: list[Any] = [record.bbox for record in records]
-    if rows.count(_ABSENT) == len(rows):
+    if rows.count(ABSENT) == len(rows):
         return None
-    if (boxes := number_rows(rows, 4)) is not None:
-        return boxes
-    absent = np.array([is_absent(row) for row in rows])
-    boxes = read_table(
-        [b"[0,0,0,0]" if gone else row for row, gone in zip(rows, absent, strict=True)], 4, kind, "bbox", source
-    )
-    boxes[absent] = np.nan
+    for width in (4, 5):
+        if (boxes := number_rows(rows, width, (1, 2))) is not None:
+            return boxes[:, :4].astype(np.float64)
+    field, boxes = Field(source, kind, "bbox"), np.full((len(rows), 4), np.nan)
+    for problem in field.problems(faulty_rows(rows, (0, 4, 5), (0, 1, 2))):
+        raise InputError(problem)
+    widths = np.array([0 if is_absent(row) else count_numbers(row) for row in rows])
+    for width in (4, 5):
+        boxes[widths == width] = field.table([rows[i] for i in np.flatnonzero(widths == width)], width, (1, 2))[:, :4]
     return boxes
 
 
-def faulty_rows(rows: Sequence[Any], widths: Sequence[int]) -> dict[int | None, list[int]]:
-    """Rows that are not a list of one of `widths` numbers, by how many they hold."""
-    faulty: dict[int | None, list[int]] = {}
+def faulty_rows(rows: Sequence[Any], widths: Sequence[int], lists: Collection[int]) -> dict[str, list[int]]:
+    """Rows that are not a list of one of `widths` numbers, by what they hold."""
+    wanted, faulty = " or ".join(str(width) for width in widths if width), dict[str, list[int]]()
     for index, row in enumerate(rows):
         count = 0 if row == msgspec.Raw(b"null") else count_numbers(row)
         if count not in widths:
-            faulty.setdefault(count, []).append(index)
+            fault = "something that is not a finite number" if count is None else f"{count} numbers, not {wanted}"
+        elif count and count_lists(row) not in lists:
+            fault = "lists that are not nested one to a point"
+        else:
+            continue
+        faulty.setdefault(fault, []).append(index)
     return faulty
 
 
-def row_problems(
-    faulty: dict[int | None, list[int]], widths: Sequence[int], kind: str, field: str, source: str
-) -> Iterator[str]:
-    for count, records in faulty.items():
-        wanted = " or ".join(str(width) for width in widths if width)
-        found = "something that is not a finite number" if count is None else f"{count} numbers, not {wanted}"
-        yield f"{source}: {kind} {first_few(records)} (counting from 0): `{field}` holds {found}"
-
-
-def missing_values(values: list[Any], kind: str, field: str, source: str) -> Iterator[str]:
-    if not all(values) and None in values:  # `all` is several times quicker than `in`.
-        records = first_few(index for index, value in enumerate(values) if value is None)
-        yield f"{source}: {kind} {records} (counting from 0): no `{field}`"
+def image_and_category_ids(records: Sequence[Any], kind: str, source: str) -> tuple[list[Any], list[Any] | None]:
+    images, categories = [record.image_id for record in records], [record.category_id for record in records]
+    has_categories = any(category is not None for category in categories)
+    for values, name in [(images, "image_id")] + [(categories, "category_id")] * has_categories:
+        for problem in Field(source, kind, name).missing(values):
+            raise InputError(problem)
+    return images, categories if has_categories else None

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from mhad_jax.core.parallel.devices import Parcel
 from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.pose.host.pairing import Matches
-from mhad_jax.pose.kernels.lanes import area_lanes, false_positive_lanes
+from mhad_jax.pose.kernels.lanes import false_positive_lanes
 from mhad_jax.pose.kernels.precision import Curves, Ranked, lane_curves, summaries
 from mhad_jax.pose.protocol import Protocol
 
@@ -34,23 +34,23 @@ class Ranking:
     listed_edges: np.ndarray
 
     @classmethod
-    def of(cls, matches: Matches, images: np.ndarray | None = None) -> "Ranking":
-        """With `images`, a mask, detections on other images are no false positives."""
+    def of(cls, matches: Matches, true_positive: np.ndarray | None = None) -> "Ranking":
+        """`true_positive` replaces the lanes of each pair. A match that it leaves out is ignored."""
         inputs, order = matches.inputs, matches.order
-        areas = padded(matches.areas, padded_size(_area_lanes, len(matches.areas)))
-        inside = np.asarray(_area_lanes(areas, inputs.protocol))[order]
-        if images is not None:
-            inside *= images[inputs.image[order]]
-
+        inside, hits = matches.inside[order], matches.true_positive if true_positive is None else true_positive
         pairs = np.flatnonzero(matches.won)
         starts = np.flatnonzero(np.diff(matches.place[pairs], prepend=-1))
         listed = matches.place[pairs[starts]]
-        found, matched = (np.bitwise_or.reduceat(x[pairs], starts) for x in (matches.true_positive, matches.won))
+        found, matched = (np.bitwise_or.reduceat(x[pairs], starts) for x in (hits, matches.won))
         false_positive = false_positive_lanes(inside[listed], matched)
         inside[listed] = 0
         count = len(matches.truth.categories)
         edges = np.searchsorted(inputs.category[order], range(count + 1)) if count > 1 else np.array([0, len(order)])
         return cls(listed, found, false_positive, inside, edges, listed.searchsorted(edges).astype(np.int32))
+
+    def size(self, matches: Matches) -> int:
+        """How many rows the listed detections are padded to."""
+        return padded_size(3 * len(matches.truth) // 2, len(self.listed), growth=2)
 
     def skipped(self, lane: np.uint32) -> np.ndarray:
         """How many strays in a lane rank between each listed detection and the one before it in its category."""
@@ -70,12 +70,9 @@ def score(matches: Matches, ranking: Ranking | None = None) -> tuple[dict[str, A
     skipped = np.stack([ranking.skipped(bit) for bit in area_bits], 1)
     categories = (truth.category[(matches.counted & bit) != 0] for bit in area_bits)
     people = np.stack([np.bincount(each, minlength=len(truth.categories)) for each in categories], 1)
-    size = padded_size((_curves, len(people)), len(ranking.listed))
+    size = ranking.size(matches)
     ranked = Ranked(*(padded(array, size) for array in (ranking.true_positive, ranking.false_positive, skipped)))
     return _curves(ranked, people.astype(np.int32), ranking.listed_edges, protocol).fetch()
-
-
-_area_lanes = jax.jit(area_lanes, static_argnames="protocol")
 
 
 @functools.partial(jax.jit, static_argnames="protocol")

@@ -18,10 +18,10 @@ def evaluate_on_host(inputs: Inputs, distributed: bool = False) -> tuple[PoseRes
     checks.refuse(checks.listing_problems(inputs))
     inputs = inputs.on_host()
     with placement.active(float64=True):
-        measures, sample = measure_all(inputs, placement), inputs.scored_keypoints[inputs.sampled_rows]
+        measures, sample = measure_all(inputs, placement), inputs.sample()
         if not (measures.finite.all() and np.isfinite(inputs.scores).all()):
             checks.refuse(checks.number_problems(inputs))
-        checks.refuse(checks.scale_problems(inputs, sample))
+        checks.refuse(checks.sample_problems(inputs, sample))
         matches = find_matches(inputs, placement, measures)
         summaries, arrays = curves.score(matches)
         reason = why_no_licc(inputs, lambda: limb_scores.constant_confidence(inputs.scored_keypoints))
@@ -51,5 +51,5 @@ def matches_behind(result: PoseResult) -> Matches:
 
 def _digest(result: PoseResult) -> np.ndarray:
     return np.concatenate(
-        [result.sample.ravel(), result.precision.ravel(), np.array([*result.metrics.values()], float)]
+        [result.sample.keypoints.ravel(), result.precision.ravel(), np.array([*result.metrics.values()], float)]
     )

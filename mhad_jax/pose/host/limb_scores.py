@@ -29,11 +29,11 @@ def paired_confidences(matches: Matches) -> np.ndarray:
 
 
 def tallies(matches: Matches, keypoints: np.ndarray | None = None) -> np.ndarray:
-    """(people, 6): each person's `licc.tally`, over all keypoints or those in a mask."""
+    """Each person's `licc.Tally`, over all keypoints or those in a mask."""
     truth = matches.truth
     labelled = truth.labelled & in_main_lane(matches.counted)[:, None]
     arrays = paired_confidences(matches), labelled if keypoints is None else labelled & keypoints, matches.partner >= 0
-    size = padded_size(_tally, len(truth))
+    size = padded_size(len(truth))
     return np.asarray(_tally(*(padded(array, size) for array in arrays), truth.schema))[: len(truth)]
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,11 +12,10 @@ from mhad_jax.core.numerics import take
 from mhad_jax.core.ordering import ascending, descending, ranges
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.parallel.tiling import Rows, map_rows, padded, padded_size
-from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.ground_truth import GroundTruth, People
 from mhad_jax.pose.host.matcher import Pairs, match_pairs
-from mhad_jax.pose.host.ranking import measure_all, rank, tile_rows
+from mhad_jax.pose.host.ranking import Measured, measure_all, pairs_per_tile, rank
 from mhad_jax.pose.inputs import Inputs
-from mhad_jax.pose.kernels.detections import Measures
 from mhad_jax.pose.kernels.lanes import counted_lanes, in_main_lane, threshold_lanes
 from mhad_jax.pose.kernels.matching import match_table
 from mhad_jax.pose.kernels.oks import mean_similarity, reach, touches
@@ -31,7 +30,7 @@ class Matches:
     """Every pair at or above the lowest threshold, in the order that matching went through them.
 
     Attributes:
-        areas: Each detection's.
+        inside: For each detection, the lanes whose area range holds it.
         order: The detections that count, by category and then best first.
         place, person, oks: For each pair: its detection's position in `order`, its person and their OKS.
         won: For each pair, the lanes in which it matches.
@@ -39,7 +38,7 @@ class Matches:
     """
 
     inputs: Inputs
-    areas: np.ndarray
+    inside: np.ndarray
     order: np.ndarray
     place: np.ndarray
     person: np.ndarray
@@ -69,72 +68,49 @@ class Matches:
         """The people who are to be found over all areas."""
         return np.flatnonzero(in_main_lane(self.counted))
 
-    def among(self, people: np.ndarray) -> "Matches":
-        """The same pairs, matched again with everyone outside a mask ignored."""
-        ignored = self.truth.ignored | ~people
-        won, counted = _match(self.inputs, self.order, self.place, self.person, self.oks, ignored)
-        return dataclasses.replace(self, won=won, counted=counted)
 
-
-class _People(NamedTuple):
-    keypoints: Array
-    label_counts: Array
-    areas: Array
-    boxes: Array
-    sigmas: Array
-
-
-def find_matches(inputs: Inputs, placement: Placement, measures: Measures | None = None) -> Matches:
+def find_matches(inputs: Inputs, placement: Placement, measures: Measured | None = None) -> Matches:
     """Call it under `on_host`, with checked inputs that are on the host."""
     measures = measures or measure_all(inputs, placement)
     cutoff = float(inputs.protocol.cutoffs.min())
-    people, rectangles = _on_devices(inputs.truth, cutoff, placement)
+    people = placement.send(inputs.truth.padded_people, whole=True)
+    rectangles = _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff)
     order = rank(inputs)
     place = np.full(len(inputs.image), -1, np.int32)
     place[order] = np.arange(len(order), dtype=np.int32)
 
     detection, person = _within_reach(inputs, measures.corners, place >= 0, rectangles, placement)
     rows = [Rows(inputs.keypoints, detection), Rows(person)]
-    oks = map_rows(_pair_oks, rows, placement, people, largest=tile_rows(inputs.keypoints) // 4)
+    oks = map_rows(_pair_oks, rows, placement, people, tile=pairs_per_tile(inputs))
 
     # Reversed, so that the stable sorts put the later person first on equal OKS.
     kept = np.flatnonzero(oks >= cutoff)[::-1]
     kept = kept[descending(oks[kept])]
     kept = kept[ascending(place[detection[kept]])]
     pairs = order, place[detection[kept]], person[kept], oks[kept]
-    return Matches(inputs, np.asarray(measures.area), *pairs, *_match(inputs, *pairs, inputs.truth.ignored))
+    return Matches(inputs, measures.inside, *pairs, *_match(inputs, *pairs))
 
 
 def _match(
-    inputs: Inputs, order: np.ndarray, place: np.ndarray, person: np.ndarray, oks: np.ndarray, ignored: np.ndarray
+    inputs: Inputs, order: np.ndarray, place: np.ndarray, person: np.ndarray, oks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    truth, protocol, size = inputs.truth, inputs.protocol, padded_size(_People, len(inputs.truth))
-    people = [padded(array, size) for array in (truth.areas, ignored, truth.crowd)]
+    truth, protocol, table = inputs.truth, inputs.protocol, inputs.truth.padded_people
+    people, size = (table.areas, table.ignored, table.crowd), len(table.areas)
     if Placement.host().is_accelerated:
         # With no CPU to walk the pairs on, each goes to its place in the table of the device schedule.
         by_scene = ascending(scene := inputs.scene[order])
         ranks = np.empty(len(order), int)
         ranks[by_scene] = np.arange(len(order)) - scene[by_scene].searchsorted(scene[by_scene])
-        table = np.zeros((ranks.max(initial=0) + 1, size))
-        table[ranks[place], person] = oks
+        similarities = np.zeros((ranks.max(initial=0) + 1, size))
+        similarities[ranks[place], person] = oks
         scenes = truth.scene_starts[truth.scene]
         scenes = np.concatenate([scenes, np.arange(len(truth), size, dtype=np.int32)])
-        won, counted = jax.device_get(_match_table(table, scenes, *people, protocol))
+        won, counted = jax.device_get(_match_table(similarities, scenes, *people, protocol))
         return won[ranks[place], person], counted[: len(truth)]
-    length = padded_size((_match_pairs, size, protocol), len(oks))
+    length = padded_size(3 * size, len(oks))
     pairs = (padded(array, length) for array in (place, person, oks))
     won, counted = _match_pairs(*pairs, np.int32(len(oks)), *people, protocol)
     return np.asarray(won)[: len(oks)], np.asarray(counted)[: len(truth)]
-
-
-def _on_devices(truth: GroundTruth, cutoff: float, placement: Placement) -> tuple[_People, Array]:
-    key = cutoff, placement.devices
-    if key not in truth.prepared:
-        size = padded_size(_People, len(truth))
-        arrays = [padded(array, size) for array in (truth.keypoints, truth.label_counts, truth.areas, truth.boxes)]
-        people = _People(*jax.device_put([*arrays, np.array(truth.schema.sigmas)], placement.replicated))
-        truth.prepared[key] = (people, _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff))
-    return truth.prepared[key]
 
 
 def _within_reach(
@@ -143,15 +119,14 @@ def _within_reach(
     """Detection and person of each pair that the bound cannot rule out, in the detections' original order."""
     sizes = inputs.truth.scene_sizes[inputs.scene] * kept
     starts = inputs.truth.scene_starts[inputs.scene]
-    # Equal parts, because a short last one would need a tile size of its own.
     ends, total = np.cumsum(sizes), sizes.sum()
     cuts = np.searchsorted(ends, np.linspace(0, total, total // _PAIRS_AT_ONCE + 2, dtype=np.int64)[1:-1])
-    detections, people = [], []
+    detections, people, tile = [], [], min(padded_size(16 * len(inputs.truth)), _PAIRS_PER_TILE)
     for first, last in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
         detection = np.repeat(np.arange(first, last, dtype=np.int32), sizes[first:last])
         person = ranges(starts[first:last], sizes[first:last])
         rows = [Rows(corners, detection), Rows(person)]
-        near = np.flatnonzero(map_rows(_pair_touches, rows, placement, rectangles, largest=_PAIRS_PER_TILE))
+        near = np.flatnonzero(map_rows(_pair_touches, rows, placement, rectangles, tile=tile))
         detections.append(detection[near])
         people.append(person[near])
     return np.concatenate(detections), np.concatenate(people)
@@ -166,7 +141,7 @@ def _pair_touches(corners: Array, person: Array, rectangles: Array) -> Array:
 
 
 @jax.jit
-def _pair_oks(poses: Array, person: Array, people: _People) -> Array:
+def _pair_oks(poses: Array, person: Array, people: People) -> Array:
     keypoints, label_counts, areas, boxes = (take(array, person) for array in people[:4])
     detected = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
     return mean_similarity(detected, keypoints, label_counts, areas, people.sigmas, boxes)

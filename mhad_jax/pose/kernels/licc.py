@@ -5,7 +5,7 @@ cannot exist beside it. Every keypoint of a person whom the model missed fails.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,28 +45,52 @@ def outcomes(confidences: Real[Array, "*batch K"], schema: Schema) -> Outcomes:
     return Outcomes(values > best, values == best, rival)
 
 
+class Tally(NamedTuple):
+    """Counts of labelled keypoints. Arrays of tallies have these on their last axis, in this order.
+
+    Attributes:
+        passed, tied: Of those compared, the ones above their strongest partner, and level with it.
+        compared: Those that have a partner, on a person who was matched.
+        due: Those that have a partner, matched or not.
+        partnerless: Those without one, on a person who was matched.
+    """
+
+    passed: Any
+    tied: Any
+    compared: Any
+    due: Any
+    partnerless: Any
+    labelled: Any
+
+
 def tally(
     confidences: Real[Array, "*batch K"],
     labelled: Bool[Array, "*batch K"],
     matched: Bool[Array, "*batch"],
     schema: Schema,
-) -> Int[Array, "*batch 6"]:
-    """Counts keypoints: passed, tied, compared, due to be compared, found with no partner, and labelled."""
+) -> Int[Array, "*batch tally"]:
+    """Each person's `Tally`."""
     has_partner = jnp.broadcast_to(schema.exclusion_matrix.any(1), labelled.shape)
     found = labelled & matched[..., None]
     compared = found & has_partner
     wins, ties, _ = outcomes(confidences, schema)
-    flags = [compared & wins, compared & ties, compared, labelled & has_partner, found & ~has_partner, labelled]
-    return jnp.stack(reduce_together([flag.astype(jnp.int32) for flag in flags], [0] * 6, [jnp.add] * 6), -1)
+    flags = Tally(compared & wins, compared & ties, compared, labelled & has_partner, found & ~has_partner, labelled)
+    counts = [flag.astype(jnp.int32) for flag in flags]
+    return jnp.stack(reduce_together(counts, [0] * len(counts), [jnp.add] * len(counts)), -1)
 
 
 @jax.jit
 @on_any_mesh()
-def figures(counts: Real[Array, "*batch 6"], scorable: Bool[ArrayLike, "*#batch"] = True) -> dict[str, Array]:
-    """The three LiCC figures and the share of ties, from summed tallies. NaN where not `scorable`."""
-    passed, tied, compared, due, partnerless, labelled = jnp.moveaxis(counts.astype(float), -1, 0)
-    values = (ratio(passed, due), ratio(passed, compared), ratio(passed + partnerless, labelled), ratio(tied, compared))
-    return {name: jnp.where(scorable, value, jnp.nan) for name, value in zip(FIGURES, values, strict=True)}
+def figures(counts: Real[Array, "*batch tally"], scorable: Bool[ArrayLike, "*#batch"] = True) -> dict[str, Array]:
+    """The LiCC figures, from summed tallies. NaN where not `scorable`."""
+    total = Tally(*jnp.moveaxis(counts.astype(float), -1, 0))
+    values = {
+        "licc": ratio(total.passed, total.due),
+        "licc_matched": ratio(total.passed, total.compared),
+        "licc_all_keypoints": ratio(total.passed + total.partnerless, total.labelled),
+        "licc_tie_share": ratio(total.tied, total.compared),
+    }
+    return {name: jnp.where(scorable, value, jnp.nan) for name, value in values.items()}
 
 
 def confidence_range(confidences: Array, real: Array) -> Array:

@@ -82,9 +82,18 @@ def precision_recall(
 
 
 def lane_curves(
-    ranked: Ranked, people: Int[Array, "C A"], bits: np.ndarray, edges: Int[Array, " E"] | None = None
+    ranked: Ranked,
+    people: Int[Array, "C A"],
+    bits: np.ndarray,
+    edges: Int[Array, " E"] | None = None,
+    stands_for: Float[Array, "C A"] | None = None,
 ) -> Curves:
-    """The curves of the (A, T) lanes in `bits`. With several categories, `edges` says where each starts and ends."""
+    """The curves of the (A, T) lanes in `bits`.
+
+    Args:
+        edges: Where each category starts and ends, if there are several.
+        stands_for: How many people each true positive counts as in precision; by default one.
+    """
     categories = len(people)
     blocks, category, first, last = _in_blocks(ranked, None if categories == 1 else edges)
     hits, misses = (counts.sum(0, dtype=jnp.int32) for counts in blocks.counts(bits))
@@ -92,7 +101,9 @@ def lane_curves(
     before = hits_after - hits, misses_after - misses
     earlier_hits = before[0][first]
     starts = tuple(each if categories == 1 else each - take(each[first], category) for each in before)
-    best_from = _best_from_here(_walk(blocks, starts, bits, 0).best_precision, None if categories == 1 else category)
+    worth = None if stands_for is None else stands_for[..., None]
+    best = _walk(blocks, starts, bits, 0, worth if worth is None or categories == 1 else worth[category]).best_precision
+    best_from = _best_from_here(best, None if categories == 1 else category)
 
     # A level's precision is the best in the rest of the block that reaches it, or in any later block.
     def by_level(values: Array) -> Array:
@@ -102,7 +113,13 @@ def lane_curves(
     low, high = (by_level(each[:, None, None, None]) for each in (first, last))
     block = _first_reaching(hits_after, needed + by_level(earlier_hits[:, None])).clip(low, high)
     reaching = jax.tree.map(lambda rows: jnp.take_along_axis(rows, block[None], 1, mode="clip"), blocks)
-    walked = _walk(reaching, tuple(jnp.take_along_axis(x, block, 0, mode="clip") for x in starts), bits, needed)
+    walked = _walk(
+        reaching,
+        tuple(jnp.take_along_axis(x, block, 0, mode="clip") for x in starts),
+        bits,
+        needed,
+        None if worth is None else by_level(worth[:, None]),
+    )
     later = jnp.where(block < high, jnp.take_along_axis(best_from, block + 1, 0, mode="clip"), 0)
     precision, reached_at = (
         each.reshape(categories, -1, *bits.shape).transpose(3, 1, 0, 2)
@@ -155,13 +172,16 @@ def _in_blocks(ranked: Ranked, edges: Array | None) -> tuple[Ranked, Array, Arra
     return jax.tree.map(lambda values: values.reshape(size, _BLOCK, -1, 1).swapaxes(0, 1), rows), category, first, last
 
 
-def _walk(blocks: Ranked, starts: tuple[Array, ...], bits: np.ndarray, needed: Array | int) -> _Walked:
+def _walk(
+    blocks: Ranked, starts: tuple[Array, ...], bits: np.ndarray, needed: Array | int, worth: Array | None
+) -> _Walked:
     """In each block: the best precision once there are `needed` hits, and how many detections come before that."""
 
     def step(so_far: _Walked, detections: Ranked) -> tuple[_Walked, None]:
         hit, miss = detections.counts(bits)
         hits, misses = so_far.hits + hit, so_far.misses + miss
-        precision = jnp.where(hits < needed, 0, hits.astype(float) / ((hits + misses).astype(float) + SPACING))
+        found = hits.astype(float) if worth is None else hits.astype(float) * worth
+        precision = jnp.where(hits < needed, 0, found / (found + misses.astype(float) + SPACING))
         best = jnp.maximum(so_far.best_precision, precision)
         return _Walked(hits, misses, best, so_far.short_of_level + (hits < needed)), None
 

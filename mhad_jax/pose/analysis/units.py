@@ -1,0 +1,77 @@
+"""What a bootstrap may treat as independent: frames of one video are not."""
+
+import json
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mhad_jax.core.errors import InputError
+from mhad_jax.pose.ground_truth import GroundTruth
+
+
+class Units(NamedTuple):
+    """Each image's unit, from 0, and what a unit is called."""
+
+    of_image: np.ndarray
+    name: str
+
+    @property
+    def size(self) -> int:
+        return int(self.of_image.max()) + 1
+
+
+def independent_units(truth: GroundTruth, by: str | None = None) -> Units:
+    """By default videos; without those, the images that a track runs through; or else single images.
+
+    `by` is "image", "folder" (of the file's name) or an image field. An image without a value is a unit by itself.
+    """
+    if by is None and _has(truth, "video_id"):
+        return _numbered(truth, truth.image_fields["video_id"], "video")
+    if by is None and truth.track_ids is not None and (tracked := _tracked(truth)) is not None:
+        return tracked
+    if by in (None, "image"):
+        return _numbered(truth, [None] * len(truth.images), "image")
+    if by == "folder" and _has(truth, "file_name"):
+        return _numbered(truth, _folders(truth), "folder")
+    if not _has(truth, by):
+        raise InputError(f"{truth.source}: no image has the field {by!r} to resample by; read it with `fields`")
+    return _numbered(truth, truth.image_fields[by], by)
+
+
+def _has(truth: GroundTruth, field: Any) -> bool:
+    return any(value is not None for value in truth.image_fields.get(field, ()))
+
+
+def _folders(truth: GroundTruth) -> list[Any]:
+    names = truth.image_fields.get("file_name", [None] * len(truth.images))
+    return [None if name is None else str(PurePosixPath(str(name).replace("\\", "/")).parent) for name in names]
+
+
+def _tracked(truth: GroundTruth) -> Units | None:
+    """Images are joined by each track that they share. Track ids often start again in each folder."""
+    import scipy.sparse
+    from scipy.sparse.csgraph import connected_components
+
+    folders, tracks = _folders(truth), truth.track_ids
+    known = [i for i, track in enumerate(() if tracks is None else tracks) if track not in (None, -1)]
+    track = _numbers([(folders[truth.image[i]], truth.track_ids[i]) for i in known])  # type: ignore[index]
+    size = len(truth.images) + len(known)
+    links = scipy.sparse.coo_array((np.ones(len(known)), (truth.image[known], len(truth.images) + track)), (size, size))
+    joined = connected_components(links, directed=False)[1][: len(truth.images)]
+    if len(np.unique(joined)) == len(joined):
+        return None
+    return _numbered(truth, joined.tolist(), "group of tracked frames")
+
+
+def _numbered(truth: GroundTruth, values: Any, name: str) -> Units:
+    """Images without labels add nothing to any score, so they make no unit of their own."""
+    unit = np.zeros(len(truth.images), int)
+    unit[truth.is_scored] = _numbers([[i] if x is None else x for i, x in enumerate(values) if truth.is_scored[i]])
+    return Units(unit, name)
+
+
+def _numbers(values: list[Any]) -> np.ndarray:
+    numbers: dict[Any, int] = {}
+    keys = (value if isinstance(value, str | int) else (json.dumps(value, default=str),) for value in values)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)

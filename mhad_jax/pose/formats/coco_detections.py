@@ -1,0 +1,104 @@
+"""Reading detections from COCO's results format, and the variations on it that tools write."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from mhad_jax.core.errors import InputError
+from mhad_jax.io.ids import IdIndex, as_ids
+from mhad_jax.io.json_files import JsonFile
+from mhad_jax.io.json_numbers import count_lists, count_numbers
+from mhad_jax.pose.formats import coco_records as records_of
+from mhad_jax.pose.formats.coco_records import ABSENT, SWAP_HINT, Field, Id, PoseRecord
+from mhad_jax.pose.predictions import BOX_FORMAT_HELP, Predictions
+
+Record = TypeVar("Record")
+
+
+class DetectionRecord(PoseRecord, gc=False):
+    """MMPose calls the confidences `keypoint_scores`, and transformers `scores`. Ultralytics adds `file_name`."""
+
+    score: float | None = None
+    wholebody_score: float | None = None
+    keypoint_scores: msgspec.Raw = ABSENT
+    scores: msgspec.Raw = ABSENT
+    file_name: msgspec.Raw = ABSENT
+
+
+class _Wrapped(msgspec.Struct, Generic[Record]):
+    annotations: list[Record] | None = None
+
+
+def detection_records(text: JsonFile, record: Any = DetectionRecord) -> list[Any]:
+    file = text.decode(list[record] | _Wrapped[record], record)
+    records = file if isinstance(file, list) else file.annotations
+    if records is None:
+        raise InputError(f"{text.path}: holds neither a list of detections nor an object with `annotations`")
+    return records
+
+
+def of_category(records: list[DetectionRecord], category: Id) -> list[DetectionRecord]:
+    """Those of one category, and any that name none."""
+    ids = [category if record.category_id is None else record.category_id for record in records]
+    is_own = IdIndex(as_ids([category], "category")).find(as_ids(ids, "category_id")) == 0
+    if records and not is_own.any():
+        raise InputError(f"no detection has the category_id {category!r}")
+    return [record for record, kept in zip(records, is_own, strict=True) if kept]
+
+
+def predictions_of(records: Sequence[DetectionRecord], source: str, **options: Any) -> Predictions:
+    """`options` are those of `Predictions`."""
+    if not records:
+        return Predictions([], [], [], source=source, **options)
+    first, scores = records[0], [record.score for record in records]
+    for problem in Field(source, "detection", "score").missing(scores):
+        raise InputError(f"{problem}; {SWAP_HINT}" if scores.count(None) == len(scores) else problem)
+    image_ids, category_ids = records_of.image_and_category_ids(records, "detection", source)
+    if count_lists(first.bbox) > 1 and not options.get("box_format"):
+        raise InputError(
+            f"{source}: its boxes are nested, as those that MMPose gives as corners are; {BOX_FORMAT_HELP}"
+        )
+    with_parts, per_point = records_of.has_parts(first), records_of.point_width(first, source)
+    whole_scores = [record.wholebody_score for record in records] if with_parts else [None]
+    return Predictions(
+        image_ids,
+        _keypoints(records, per_point, with_parts, source),
+        np.fromiter(scores, float, len(scores)),
+        records_of.read_boxes(records, "detection", source),
+        category_ids,
+        body_keypoints=(count_numbers(first.keypoints) or 0) // (per_point or 3) if with_parts else None,
+        whole_scores=None if None in whole_scores else whole_scores,
+        source=source,
+        **{"file_names": None if records_of.is_absent(first.file_name) else _file_names(records), **options},
+    )
+
+
+def _keypoints(records: Sequence[DetectionRecord], per_point: int | None, with_parts: bool, source: str) -> np.ndarray:
+    rows = records_of.keypoint_rows(records, with_parts)
+    width = records_of.usual_width(rows)
+    if not width:
+        raise InputError(f"{source}: detection 0 (counting from 0): `keypoints` is not a list of numbers")
+    lists = records_of.keypoint_lists(width, per_point, with_parts)
+    keypoints = Field(source, "detection", "keypoints").table(rows, width, lists)
+    for name in ("keypoint_scores", "scores"):
+        if all(records_of.is_absent(getattr(record, name)) for record in (records[0], records[-1])):
+            continue
+        confidences = [getattr(record, name) for record in records]
+        count = records_of.usual_width(confidences) or 0
+        if width in (2 * count, 3 * count):
+            table = Field(source, "detection", name).table(confidences, count, (1, 2, 1 + count))
+            return np.concatenate([keypoints.reshape(len(rows), count, -1)[..., :2], table[..., None]], -1)
+        if name == "keypoint_scores":
+            raise InputError(
+                f"{source}: `keypoint_scores` has {count} numbers, which do not fit {width} in `keypoints`"
+            )
+    return keypoints.reshape(len(rows), -1, per_point) if per_point and not width % per_point else keypoints
+
+
+def _file_names(records: Sequence[DetectionRecord]) -> list[str] | None:
+    try:
+        return msgspec.json.decode(b"[%b]" % b",".join([record.file_name for record in records]), type=list[str])
+    except msgspec.DecodeError:
+        return None

@@ -1,0 +1,68 @@
+"""A folder with one JSON file for each image, as MMPose's inferencer and OpenPose write them."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from mhad_jax.core.errors import InputError
+from mhad_jax.io.json_files import JsonFile
+from mhad_jax.pose.formats.coco_detections import DetectionRecord, predictions_of
+from mhad_jax.pose.predictions import Predictions
+
+_OPENPOSE_SCHEMAS = {25: "body25", 18: "openpose18"}
+
+
+class _Instance(DetectionRecord, gc=False):
+    """MMPose's: x, y pairs, their `keypoint_scores`, and the person's box as corners."""
+
+    bbox_score: float | None = None
+
+
+class _Person(msgspec.Struct, gc=False):
+    pose_keypoints_2d: msgspec.Raw
+
+
+class _Frame(msgspec.Struct, gc=False):
+    """OpenPose's."""
+
+    people: list[_Person]
+
+
+def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Predictions:
+    """An image goes by its file's name, less `.json` and OpenPose's `_keypoints`."""
+    paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json" and path.name[0] != ".")
+    if not paths:
+        raise InputError(f"{folder}: holds no .json file")
+    files = {path: JsonFile(path, mapped=False).decode(list[_Instance] | _Frame) for path in paths}
+    from_openpose = {isinstance(file, _Frame) for file in files.values()}
+    if len(from_openpose) > 1:
+        raise InputError(f"{folder}: holds both OpenPose's files and others")
+    records: list[DetectionRecord] = []
+    for path, file in files.items():
+        if isinstance(file, _Frame):
+            name = path.stem.removesuffix("_keypoints")
+            records += (DetectionRecord(name, keypoints=each.pose_keypoints_2d, score=0.0) for each in file.people)
+        elif any(each.image_id is not None for each in file):
+            raise InputError(f"{path}: has image ids, so it is not one image's file; name the file and not its folder")
+        else:
+            records += (_scored(each, path) for each in file)
+    names = [record.image_id for record in records]
+    if from_openpose == {False}:
+        return predictions_of(records, str(folder), schema=schema, box_format=box_format or "xyxy", file_names=names)
+    poses = predictions_of(records, str(folder)).keypoints
+    # OpenPose's files have no score for a person, so the mean confidence stands in.
+    scores = poses[..., -1].mean(1, dtype=np.float64) if records else []
+    schema = schema or _OPENPOSE_SCHEMAS.get(poses.shape[1])
+    return Predictions(names, poses, scores, schema=schema, file_names=names, source=str(folder))
+
+
+def _scored(instance: _Instance, path: Path) -> _Instance:
+    instance.image_id = path.stem
+    instance.score = instance.bbox_score if instance.score is None else instance.score
+    if instance.score is None:
+        raise InputError(
+            f"{path}: a person has no `bbox_score` or `score`; are these MMPose's files for single images?"
+        )
+    return instance

@@ -1,0 +1,116 @@
+"""Checking a pose submission against a list of images, with no labels."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
+from mhad_jax.io.json_files import JsonFile
+from mhad_jax.io.json_numbers import count_numbers
+from mhad_jax.pose.checks.detections import all_problems
+from mhad_jax.pose.formats import coco_detections, coco_records, coco_truth
+from mhad_jax.pose.formats.coco_detections import DetectionRecord
+from mhad_jax.pose.formats.coco_records import Field, Id
+from mhad_jax.pose.formats.reading import read_predictions
+from mhad_jax.pose.ground_truth import GroundTruth
+from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.protocol import Protocol
+from mhad_jax.pose.schema import Schema
+
+
+class Review(NamedTuple):
+    """A submission's problems and, if it could be read, how much of the test set it covers."""
+
+    problems: list[str]
+    counts: dict[str, int]
+
+
+def validate(
+    predictions: PathLike,
+    images: PathLike,
+    schema: Schema | PathLike | None = None,
+    *,
+    shared_keypoints: bool = False,
+    category: Id | None = None,
+    prediction_schema: Schema | PathLike | None = None,
+    box_format: Any = None,
+) -> list[str]:
+    """Every reason why `evaluate` would refuse a file, short of those that need labels; empty if there is none.
+
+    `images` is a COCO file with `images`, and `categories` unless `schema` is given.
+    """
+    listing = read_listing(images, schema, category)
+    return review(predictions, listing, shared_keypoints, schema=prediction_schema, box_format=box_format).problems
+
+
+def read_listing(path: PathLike, schema: Schema | PathLike | None = None, category: Id | None = None) -> GroundTruth:
+    """A COCO file's images and categories, as ground truth with nobody in it."""
+    file = msgspec.structs.replace(coco_truth.truth_file(JsonFile(path)), annotations=[])
+    return coco_truth.ground_truth_of(file, str(path), schema, category=category)
+
+
+def review(path: PathLike, listing: GroundTruth, shared_keypoints: bool = False, **options: Any) -> Review:
+    """`options` are those of `read_predictions`."""
+    problems: list[str] = []
+    try:
+        detections = read_predictions(path, category=listing.chosen_category, **options)
+    except InputError as error:
+        try:
+            records = _decode_each(coco_detections.detection_records(JsonFile(path), msgspec.Raw), str(path), problems)
+            detections = coco_detections.predictions_of(
+                _mended(records, listing, str(path), problems), str(path), **options
+            )
+        except InputError:
+            return Review(problems or [str(error)], {})
+        problems = problems or [str(error)]
+    inputs = Inputs.of(listing, detections, Protocol(), shared_keypoints)
+    covered = np.unique(inputs.image[inputs.image >= 0])
+    counts = {"detections": len(detections), "images": int(listing.is_scored.sum())}
+    return Review(
+        [*problems, *all_problems(inputs)], counts | {"images_covered": int(listing.is_scored[covered].sum())}
+    )
+
+
+def _decode_each(raws: list[msgspec.Raw], source: str, problems: list[str]) -> list[DetectionRecord | None]:
+    decoder = msgspec.json.Decoder(DetectionRecord, strict=False)
+    records: list[DetectionRecord | None] = []
+    faulty: dict[str, list[int]] = {}
+    for index, raw in enumerate(raws):
+        try:
+            records.append(decoder.decode(raw))
+        except (msgspec.ValidationError, UnicodeDecodeError) as error:
+            records.append(None)
+            faulty.setdefault(str(error), []).append(index)
+    problems += (f"{Field(source, 'detection', '').at(at)}: {cause}" for cause, at in faulty.items())
+    return records
+
+
+def _mended(given: list[Any], listing: GroundTruth, source: str, problems: list[str]) -> list[DetectionRecord]:
+    """Notes each faulty field and puts a sound one in its place, so that later checks still see every record."""
+    decoded = [each for each in given if each]
+    if not decoded:
+        return []
+    width = coco_records.usual_width([each.keypoints for each in decoded]) or 3 * len(listing.schema)
+    model = next((each for each in decoded if count_numbers(each.keypoints) == width), None)
+    stand_in = msgspec.structs.replace(
+        model or DetectionRecord(keypoints=msgspec.Raw(msgspec.json.encode([0] * width))),
+        image_id=listing.images.ids[0].item(),
+        category_id=listing.categories.ids[0].item() if any(each.category_id is not None for each in decoded) else None,
+        score=0.0,
+        bbox=coco_records.ABSENT,
+    )
+    records = [each or stand_in for each in given]
+    for name in ("image_id", "score", *(() if stand_in.category_id is None else ("category_id",))):
+        problems += Field(source, "detection", name).missing([getattr(each, name) for each in records])
+        for each in records:
+            if getattr(each, name) is None:
+                setattr(each, name, getattr(stand_in, name))
+    lists = coco_records.keypoint_lists(width, coco_records.point_width(stand_in, source), False)
+    for name, widths, nesting in (("keypoints", (width,), lists), ("bbox", (0, 4, 5), (1, 2))):
+        faulty = coco_records.faulty_rows([getattr(each, name) for each in records], widths, nesting)
+        problems += Field(source, "detection", name).problems(faulty)
+        for index in (index for at in faulty.values() for index in at):
+            setattr(records[index], name, getattr(stand_in, name))
+    return records
