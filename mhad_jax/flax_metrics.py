@@ -14,11 +14,20 @@ class AccumulatorMetric(nnx.Metric):
 
     Each of `argnames` passes a keyword of `MultiMetric.update` on to the accumulator's `update`, as
     in `mask="frame_mask"`. Names in `same_names` are passed on as they are. `compute_with` is
-    the argument of an accumulator's `compute` that needs one: a `DetectionAccumulator`'s labels.
+    the argument of an accumulator's `compute` that needs one: a `DetectionAccumulator`'s labels. `options` are its
+    keywords.
     """
 
-    def __init__(self, empty: Accumulator, *same_names: str, compute_with: Any = None, **argnames: str) -> None:
+    def __init__(
+        self,
+        empty: Accumulator,
+        *same_names: str,
+        compute_with: Any = None,
+        options: dict[str, Any] | None = None,
+        **argnames: str,
+    ) -> None:
         self.argnames = tuple({**{name: name for name in same_names}, **argnames}.items())
+        self.options = tuple((options or {}).items())
         self.state = nnx.metrics.MetricState(empty)
         self.empty = nnx.metrics.MetricState(jax.tree.map(jnp.copy, empty))
         self.arguments = nnx.metrics.MetricState(
@@ -34,4 +43,4 @@ class AccumulatorMetric(nnx.Metric):
         self.state.set_value(self.state.get_value().update(**{own: values[given] for own, given in self.argnames}))
 
     def compute(self) -> dict[str, jax.Array]:
-        return self.state.get_value().compute(*self.arguments.get_value())
+        return self.state.get_value().compute(*self.arguments.get_value(), **dict(self.options))

@@ -7,7 +7,10 @@ from mhad_jax.cli.options import Options
 
 
 def define(options: Options) -> None:
-    options.text("predictions", "Detections in COCO's format, as .json or .jsonl, plain, .gz or zipped.")
+    options.text(
+        "predictions",
+        "Detections: COCO's .json or .jsonl, plain, .gz or zipped; a .npz; or a folder with a file for each image.",
+    )
     pose_data.define(options)
     options.switch(
         "analyse", "Also break scores down by keypoint, person and kind of error. --fields and --report imply it."

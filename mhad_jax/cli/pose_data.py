@@ -9,11 +9,12 @@ from mhad_jax.core.errors import InputError
 if TYPE_CHECKING:
     from mhad_jax.pose import GroundTruth
 
+OPTIONS = ("max_results", "rescore", "rescore_threshold", "nms", "nms_threshold", "input_size", "rules")
 FLAGS = (
+    *OPTIONS,
     "schema",
     "shared_keypoints",
     "area",
-    "max_results",
     "fields",
     "photographs",
     "category",
@@ -42,6 +43,14 @@ def define(options: Options) -> None:
         "A person's area: their own, or 0.53 times their box's. By default the schema decides.",
     )
     options.integer("max_results", "How many detections count in each image.", 20, least=1)
+    options.choice("rescore", ("none", "bbox", "bbox_keypoint", "keypoint", "bbox_rle"), "MMPose's score_mode.")
+    options.number("rescore_threshold", "With --rescore=bbox_keypoint: only confidences above this count.", 0.2)
+    options.choice("nms", ("none", "oks", "soft_oks"), "Suppress duplicate poses, after rescoring.")
+    options.number("nms_threshold", "With --nms: the OKS above which a pose is a duplicate.", 0.9)
+    options.text("input_size", "With --nms: a top-down model's height and width, such as 256x192.")
+    options.choice(
+        "rules", ("pycocotools", "xtcocotools"), "Whose to follow where they differ. MMPose uses the latter."
+    )
     options.listing("fields", "Annotation or image fields to break scores down by.")
     options.text("photographs", "With --report: the folder of images to draw the worst cases on.")
 
@@ -57,7 +66,9 @@ def read_truth(options: Options) -> "GroundTruth":
 
 
 def arguments(options: Options) -> dict[str, Any]:
-    return {"max_results": options.max_results, "shared_keypoints": options.shared_keypoints}
+    options.forbid(() if options.nms else ("nms_threshold",), "without --nms")
+    options.forbid(() if options.rescore else ("rescore_threshold",), "without --rescore")
+    return {name: getattr(options, name) for name in (*OPTIONS, "shared_keypoints") if options.given(name)}
 
 
 def reading(options: Options) -> dict[str, Any]:

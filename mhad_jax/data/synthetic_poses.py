@@ -135,7 +135,7 @@ def _template(schema: Schema) -> np.ndarray:
     for k, name in enumerate(schema.keypoints):
         if name in coco:
             template[k] = _STANDING[coco.index(name)]
-    for end in dict(schema.groups).get("residual_ends", ()):
+    for end in schema.residual_ends:
         stem = next(a for a, b in schema.bones if b == end)
         template[end] = (template[stem] + template[min(schema.exclusions[end])]) / 2
     return template
@@ -148,7 +148,7 @@ def _poses(rng: np.random.Generator, template: np.ndarray, count: int) -> tuple[
 
 
 def _existing_keypoints(rng: np.random.Generator, schema: Schema, count: int) -> np.ndarray:
-    ends = list(dict(schema.groups).get("residual_ends", ()))
+    ends = list(schema.residual_ends)
     exists = np.ones((count, len(schema)), bool)
     exists[:, ends] = False
     for end in ends:

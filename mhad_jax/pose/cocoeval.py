@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import datetime
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -19,10 +20,19 @@ from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.precision import SUMMARIES
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.pose.protocol import AREA_NAMES, AREA_RANGES, MAX_RESULTS, RECALL_LEVELS, THRESHOLDS, Protocol
+from mhad_jax.pose.protocol import (
+    AREA_NAMES,
+    AREA_RANGES,
+    CROWDING_FIGURES,
+    MAX_RESULTS,
+    RECALL_LEVELS,
+    THRESHOLDS,
+    Protocol,
+)
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema, load_schema
 
+_CROWD = "keypoints_crowd"
 _LABEL_FIELDS = ("image_id", "category_id", "keypoints", "bbox", "area", "iscrowd", "num_keypoints")
 
 
@@ -46,10 +56,27 @@ class Params:
 class COCOeval:
     """Takes pycocotools' `COCO` objects. After `evaluate`, `result` holds the `PoseResult` too."""
 
-    def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
+    def __init__(
+        self,
+        cocoGt: Any = None,
+        cocoDt: Any = None,
+        iouType: str = "segm",
+        sigmas: Any = None,
+        use_area: bool = True,
+        *,
+        lvis_style: bool = False,
+        print_function: Callable[[str], Any] = print,
+    ) -> None:
+        """With `sigmas`, as MMPose gives them, the rules are xtcocotools'. The keywords are faster-coco-eval's."""
+        if lvis_style:
+            raise InputError("mhad_jax's COCOeval supports only lvis_style=False")
+        self._print, self._use_area = print_function, use_area
+        self._rules = "pycocotools" if sigmas is None and iouType != _CROWD else "xtcocotools"
         self.cocoGt, self.cocoDt = cocoGt, cocoDt
         self.params = Params(iouType=iouType)
         _check_supported(self.params)
+        if sigmas is not None:
+            self.params.kpt_oks_sigmas = np.array(sigmas)
         if cocoGt is not None:
             self.params.imgIds, self.params.catIds = sorted(cocoGt.getImgIds()), sorted(cocoGt.getCatIds())
         self.result: PoseResult | None = None
@@ -57,21 +84,26 @@ class COCOeval:
         self.stats: Any = []
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"mhad_jax's COCOeval has no {name!r}; it gives `params`, `stats`, `eval` and `result`")
+        raise AttributeError(
+            f"mhad_jax's COCOeval has no {name!r}; it gives `params`, `stats`, `eval` and `result`. "
+            "For a validation loop, use pose.Evaluator"
+        )
 
     def evaluate(self) -> None:
         started, params = time.perf_counter(), self.params
         _check_supported(params)
         if self.cocoGt is None or self.cocoDt is None:
             raise InputError("COCOeval needs both cocoGt and cocoDt")
-        print("Running per image evaluation...\nEvaluate annotation type *keypoints*")
+        self._print("Running per image evaluation...\nEvaluate annotation type *keypoints*")
         params.imgIds, params.catIds = np.unique(params.imgIds).tolist(), np.unique(params.catIds).tolist()
-        truth, detections = _truth(self._chosen(self.cocoGt), params), _predictions(self._chosen(self.cocoDt))
-        protocol = Protocol.of(params.maxDets[0], params.iouThrs, params.areaRng)
+        truth, detections = self._truth(), _predictions(self._chosen(self.cocoDt))
+        protocol = Protocol.of(
+            max_results=params.maxDets[0], thresholds=params.iouThrs, area_ranges=params.areaRng, rules=self._rules
+        )
         self.result, matches = evaluate_on_host(Inputs.of(truth, detections, protocol))
         self._scores = _scores(matches)
         self._evaluated_with, self.eval = copy.deepcopy(params), {}
-        print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
+        self._print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
 
     def accumulate(self, p: Any = None) -> None:
         started = time.perf_counter()
@@ -80,7 +112,7 @@ class COCOeval:
         params, used = dataclasses.astuple(self.params), dataclasses.astuple(self._evaluated_with)
         if (p is not None and p is not self.params) or not all(map(np.array_equal, params, used)):
             raise InputError("accumulate() cannot use other params than evaluate() did; call evaluate() again")
-        print("Accumulating evaluation results...")
+        self._print("Accumulating evaluation results...")
         arrays = {"precision": self.result.precision, "recall": self.result.recall, "scores": self._scores}
         self.eval = {
             "params": self.params,
@@ -88,18 +120,38 @@ class COCOeval:
             "date": f"{datetime.datetime.now():%Y-%m-%d %H:%M:%S}",
             **{name: np.nan_to_num(array, nan=-1)[..., None] for name, array in arrays.items()},
         }
-        print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
+        self._print(f"DONE (t={time.perf_counter() - started:0.2f}s).")
 
     def summarize(self) -> None:
         if not self.eval or self.result is None:
             raise InputError("call evaluate() and accumulate() before summarize()")
         scores, params = self.result.metrics, self._evaluated_with
-        self.stats = np.array([-1.0 if scores[name] is None else scores[name] for name in SUMMARIES])
-        for name, value in zip(SUMMARIES, self.stats, strict=True):
+        names = SUMMARIES
+        if params.iouType == _CROWD:
+            names = (*(name for name in SUMMARIES if "_" not in name), *CROWDING_FIGURES)
+        self.stats = np.array([-1.0 if scores.get(name) is None else scores[name] for name in names])
+        self.stats_as_dict = {
+            f"{name[:2].upper()}_{name[2:].lstrip('_') or 'all'}": x for name, x in zip(names, self.stats, strict=True)
+        }
+        for name, value in zip(names, self.stats, strict=True):
             title = "Average Precision  (AP)" if name.startswith("ap") else "Average Recall     (AR)"
             at = f"0.{name[2:]}" if name[2:].isdigit() else f"{params.iouThrs[0]:0.2f}:{params.iouThrs[-1]:0.2f}"
-            area = name.partition("_")[2] or "all"
-            print(f" {title} @[ IoU={at:<9} | area={area:>6} | maxDets={params.maxDets[0]:>3} ] = {value:0.3f}")
+            area = name.rpartition("_")[2] if "_" in name else "all"
+            self._print(f" {title} @[ IoU={at:<9} | area={area:>6} | maxDets={params.maxDets[0]:>3} ] = {value:0.3f}")
+
+    def _truth(self) -> GroundTruth:
+        params, images = self.params, self.cocoGt.imgs
+        document = {
+            "images": [{"id": x, "crowdIndex": images.get(x, {}).get("crowdIndex")} for x in params.imgIds],
+            "categories": [{"id": category} for category in params.catIds],
+            "annotations": [{key: x[key] for key in _LABEL_FIELDS if key in x} for x in self._chosen(self.cocoGt)],
+        }
+        sigmas = tuple(np.asarray(params.kpt_oks_sigmas, float).tolist())
+        name = "crowdpose" if params.iouType == _CROWD else "params.kpt_oks_sigmas"
+        schema = Schema(name, tuple(map(str, range(len(sigmas)))), sigmas, "annotation" if self._use_area else "box")
+        with blame("cocoGt", msgspec.ValidationError):
+            text = msgspec.json.encode(document, enc_hook=lambda value: value.tolist())
+            return ground_truth_of(msgspec.json.decode(text, type=TruthFile, strict=False), "cocoGt", schema)
 
     def _chosen(self, coco: Any) -> list[dict[str, Any]]:
         images, categories = set(self.params.imgIds), set(self.params.catIds)
@@ -109,7 +161,7 @@ class COCOeval:
 
 def _check_supported(params: Params) -> None:
     supported = {
-        'iouType="keypoints"': params.iouType == "keypoints" and params.useSegm is None,
+        'iouType="keypoints" or "keypoints_crowd"': params.iouType in ("keypoints", _CROWD) and params.useSegm is None,
         "useCats=1": bool(params.useCats),
         "a single value in maxDets": len(params.maxDets) == 1,
         "the default recThrs": np.array_equal(params.recThrs, RECALL_LEVELS),
@@ -118,19 +170,6 @@ def _check_supported(params: Params) -> None:
     for setting, holds in supported.items():
         if not holds:
             raise InputError(f"mhad_jax's COCOeval supports only {setting}")
-
-
-def _truth(annotations: list[dict[str, Any]], params: Params) -> GroundTruth:
-    document = {
-        "images": [{"id": image} for image in params.imgIds],
-        "categories": [{"id": category} for category in params.catIds],
-        "annotations": [{key: each[key] for key in _LABEL_FIELDS if key in each} for each in annotations],
-    }
-    sigmas = tuple(np.asarray(params.kpt_oks_sigmas, float).tolist())
-    schema = Schema("params.kpt_oks_sigmas", tuple(map(str, range(len(sigmas)))), sigmas)
-    with blame("cocoGt", msgspec.ValidationError):
-        text = msgspec.json.encode(document, enc_hook=lambda value: value.tolist())
-        return ground_truth_of(msgspec.json.decode(text, type=TruthFile, strict=False), "cocoGt", schema)
 
 
 def _predictions(results: list[dict[str, Any]]) -> Predictions:

@@ -18,7 +18,7 @@ from mhad_jax.pose.host.resampling import weighted_scores
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.result import PoseResult
 
-LEADERBOARD = ("ap", "ap50", "ap75", "ar", "ar50", "ar75", "licc")
+LEADERBOARD = ("ap", "ap50", "ap75", "ar", "ar50", "ar75", "licc", "licc_intact_baseline")
 
 
 def compare(

@@ -1,6 +1,6 @@
 """`evaluate`: exact AP, AR and LiCC for a model's detections, by the schedule that suits where they are."""
 
-from collections.abc import Sequence
+from typing import Unpack
 
 from mhad_jax.core.parallel.devices import Placement, has_float64, on_accelerator
 from mhad_jax.core.parallel.distributed import check_same_input
@@ -9,7 +9,7 @@ from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host.evaluation import evaluate_on_host
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.predictions import Predictions
-from mhad_jax.pose.protocol import AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
+from mhad_jax.pose.protocol import Options, Protocol
 from mhad_jax.pose.result import PoseResult
 
 
@@ -17,28 +17,24 @@ def evaluate(
     truth: GroundTruth,
     found: Predictions,
     *,
-    max_results: int = MAX_RESULTS,
     shared_keypoints: bool = False,
-    thresholds: Sequence[float] = THRESHOLDS,
-    area_ranges: Sequence[Sequence[float]] = AREA_RANGES,
     distributed: bool = False,
+    **options: Unpack[Options],
 ) -> PoseResult:
     """Scores detections in float64, on the CPU or the GPU that holds them. Inside `jit`, use `score`.
 
     Args:
-        max_results: How many detections count in each image, best first.
         shared_keypoints: On 25-keypoint truth, score only COCO's 17.
-        thresholds: Up to ten OKS thresholds.
-        area_ranges: The bounds of all, medium and large people, in square pixels.
         distributed: Every process of a `jax.distributed` job passes the same input, computes its
             share of the similarities and gets the whole result.
+        options: The protocol and the post-processing; see `Options`.
 
     Raises:
         InputError: The input cannot be scored; the message says why.
     """
-    inputs = Inputs.of(truth, found, Protocol.of(max_results, thresholds, area_ranges), shared_keypoints)
+    inputs = Inputs.of(truth, found, Protocol.of(**options), shared_keypoints)
     if distributed:
-        check_same_input(len(truth), len(truth.images), *found.keypoints.shape, max_results)
+        check_same_input(len(truth), len(truth.images), *found.keypoints.shape, inputs.protocol.max_results)
     stays = on_accelerator(found.keypoints) and has_float64(found.keypoints)
     if stays or Placement.host().is_accelerated:
         return evaluate_on_device(inputs)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mhad_jax.core.errors import InputError, blame
+from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel import distributed as cluster
 from mhad_jax.core.parallel.devices import on_accelerator, own_settings, sent_to
@@ -54,8 +54,7 @@ class Evaluator:
         box_format: BoxFormat | None = None,
         **options: Any,
     ) -> None:
-        with blame("Evaluator", TypeError):
-            self._protocol = Protocol.of(**{k: v for k, v in options.items() if k != "shared_keypoints"})
+        self._protocol = Protocol.of(**{k: v for k, v in options.items() if k != "shared_keypoints"})
         if not isinstance(truth, GroundTruth):
             raise InputError(f"Evaluator takes a GroundTruth, as read_ground_truth gives; got {type(truth).__name__}")
         self.truth, self.distributed, self.options = truth, distributed, options

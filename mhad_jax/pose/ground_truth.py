@@ -19,6 +19,7 @@ from mhad_jax.pose.checks.boxes import extents
 from mhad_jax.pose.checks.labels import BOX_AREA_HELP, BOX_AREA_SHARE, check_sizes
 from mhad_jax.pose.image_names import find_by_name
 from mhad_jax.pose.labels import Labels
+from mhad_jax.pose.protocol import CROWDING_EDGES
 from mhad_jax.pose.schema import AreaSource, Schema, load_schema
 
 _PER_PERSON = ("image", "category", "keypoints", "areas", "boxes", "crowd", "ignored", "track_ids")
@@ -212,7 +213,7 @@ class GroundTruth:
             arrays = [np.full((1, *each.shape[1:]), each.dtype == bool, each.dtype) for each in arrays]
         sizes = len(self.images), len(self.categories), max(1, len(scenes))
         is_scored = None if self.is_scored.all() else self.is_scored
-        return Labels(*arrays, is_scored, self.schema, *sizes, self.body_keypoints, self.is_in_pixels)  # type: ignore[call-arg]
+        return Labels(*arrays, is_scored, self.crowding, self.schema, *sizes, self.body_keypoints, self.is_in_pixels)  # type: ignore[call-arg]
 
     def image_index(self, image_ids: Any) -> np.ndarray:
         """The position of each id in `images.ids`, in the same shape. An unknown id is an error."""
@@ -268,6 +269,14 @@ class GroundTruth:
     @functools.cached_property
     def label_counts(self) -> np.ndarray:
         return self.labelled.sum(1, dtype=np.int32)
+
+    @functools.cached_property
+    def crowding(self) -> np.ndarray | None:
+        """For each image, 0, 1 or 2 for CrowdPose's easy, medium and hard; None unless all have a `crowdIndex`."""
+        values = self.image_fields.get("crowdIndex", [None])
+        if not all(isinstance(value, int | float) for value in values):
+            return None
+        return np.searchsorted(CROWDING_EDGES, np.array(values, float), side="right").astype(np.int32)
 
     @functools.cached_property
     def padded_people(self) -> People:

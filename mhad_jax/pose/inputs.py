@@ -29,6 +29,7 @@ class Inputs:
     Attributes:
         image, category: Positions in the ground truth's lists, or -1.
         is_scored: False for a detection on an image without labels, or of a category that is set aside.
+        new_scores, ignored: What takes the place of the detections' scores and of who the ground truth ignores.
     """
 
     truth: GroundTruth
@@ -37,6 +38,8 @@ class Inputs:
     image: np.ndarray
     category: np.ndarray
     is_scored: np.ndarray
+    new_scores: np.ndarray | None = None
+    ignored: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -83,6 +86,8 @@ class Inputs:
 
     @property
     def scores(self) -> Any:
+        if self.new_scores is not None:
+            return self.new_scores
         whole, is_body = self.detections.whole_scores, self.detections.body_keypoints == len(self.truth.schema)
         return self.detections.scores if whole is None or is_body else whole
 

@@ -19,6 +19,7 @@ class Labels:
         image, category: Positions in the ground truth's lists, whose lengths are `images` and `categories`.
         scene: The same number for the people of one category in one image, and below `scenes`.
         is_scored: For each image, false if it was never labelled; None if all were.
+        crowding: For each image, CrowdPose's level of it, if the ground truth has those.
         body_keypoints: How many leading keypoints give a detection its size, if not all do.
     """
 
@@ -32,6 +33,7 @@ class Labels:
     category: Int[Array, " G"]
     scene: Int[Array, " G"]
     is_scored: Bool[Array, " I"] | None
+    crowding: Int[Array, " I"] | None
     schema: Schema = static_field()
     images: int = static_field()
     categories: int = static_field()

@@ -13,7 +13,7 @@ from mhad_jax.pose.checks.slips import NEAR_ZERO, slip_problems
 from mhad_jax.pose.inputs import Inputs, Sample
 from mhad_jax.pose.kernels.licc import FIGURES
 from mhad_jax.pose.kernels.precision import SUMMARIES
-from mhad_jax.pose.protocol import AREA_NAMES
+from mhad_jax.pose.protocol import AREA_NAMES, CROWDING_FIGURES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,13 +61,17 @@ def pose_result(
 ) -> PoseResult:
     """Labels and explains what either schedule has computed. A score near 0 that a slip explains is an error."""
     truth, protocol, notes = inputs.truth, inputs.protocol, inputs.notes
-    metrics = {name: defined(scores[name]) for name in (*SUMMARIES, *FIGURES)}
+    metrics = {name: defined(scores[name]) for name in (*SUMMARIES, *CROWDING_FIGURES, *FIGURES) if name in scores}
     if metrics["ap"] is not None and metrics["ap"] < NEAR_ZERO:
         refuse(slip_problems(inputs, sample))
     if missing := [name for name in SUMMARIES if metrics[name] is None]:
         notes.append(f"Null, with no people or no such threshold behind them: {', '.join(missing)}.")
     if metrics["licc"] is None:
         notes.append(f"LiCC is null because {no_licc or 'no labelled keypoint has an excluded partner'}.")
+    if protocol.nms and not protocol.input_size and inputs.detections.boxes is not None:
+        notes.append(
+            "NMS took areas from the keypoints. For a top-down model's crops, give `input_size` (--input_size)."
+        )
     return PoseResult(
         metrics=metrics,
         units=dict.fromkeys(metrics, "fraction"),
@@ -78,8 +82,7 @@ def pose_result(
             "keypoints": len(truth.schema),
             "sigmas": truth.schema.sigmas,
             "area": truth.schema.area,
-            "max_results": protocol.max_results,
-            "thresholds": protocol.thresholds,
+            **vars(protocol),
             "area_ranges": dict(zip(AREA_NAMES, protocol.area_ranges, strict=True)),
             "categories": truth.categories.ids.tolist(),
         },

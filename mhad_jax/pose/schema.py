@@ -30,6 +30,7 @@ BUILT_IN = (
     "posetrack",
 )
 SCHEMA_HELP = f"give `schema` (--schema): one of {', '.join(BUILT_IN)}, or a TOML file of names and sigmas"
+RESIDUAL_ENDS = "residual_ends"
 AreaSource = Literal["annotation", "box"]
 
 
@@ -41,6 +42,7 @@ class Schema:
         area: Whether a person's area is their annotation's, or 0.53 times that of their box.
         exclusions: For each keypoint, those that cannot exist beside it.
         spellings: For each keypoint, a regular expression for its other names, or "".
+        mirror_pairs: Those that change places in a mirror, though "left" and "right" in their names do not say so.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Schema:
     exclusions: tuple[tuple[int, ...], ...] = ()
     bones: tuple[tuple[int, ...], ...] = ()
     spellings: tuple[str, ...] = ()
+    mirror_pairs: tuple[tuple[int, ...], ...] = ()
 
     def __len__(self) -> int:
         return len(self.keypoints)
@@ -58,6 +61,10 @@ class Schema:
     @property
     def has_exclusions(self) -> bool:
         return any(self.exclusions)
+
+    @property
+    def residual_ends(self) -> tuple[int, ...]:
+        return dict(self.groups).get(RESIDUAL_ENDS, ())
 
     @property
     def exclusion_matrix(self) -> np.ndarray:
@@ -72,7 +79,10 @@ class Schema:
         """Each keypoint's counterpart on the other side of the body, or itself."""
         names = [_plain(name) for name in self.keypoints]
         flipped = [re.sub("left|right", lambda side: "left" if side[0] == "right" else "right", n) for n in names]
-        return np.array([names.index(name) if name in names else i for i, name in enumerate(flipped)])
+        mirrored = np.array([names.index(name) if name in names else i for i, name in enumerate(flipped)])
+        for first, second in self.mirror_pairs:
+            mirrored[[first, second]] = second, first
+        return mirrored
 
     def subset(self, keypoints: Sequence[int], name: str) -> "Schema":
         """Names and sigmas of some keypoints, with no groups or exclusions."""
@@ -105,6 +115,7 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     exclusions: dict[str, list[str | int]] = {}
     bones: list[tuple[str | int, str | int]] = []
     spellings: dict[str, str] = {}
+    mirror_pairs: list[tuple[str | int, str | int]] = []
 
 
 def load_schema(schema: "Schema | PathLike") -> Schema:
@@ -195,6 +206,7 @@ def _read(path: Path) -> Schema:
         exclusions=tuple(exclusions),
         bones=tuple(map(positions, file.bones)),
         spellings=tuple(spellings),
+        mirror_pairs=tuple(map(positions, file.mirror_pairs)),
     )
 
 

@@ -12,6 +12,8 @@ _NAMES = {
     "licc_matched": "LiCC, matched people",
     "licc_all_keypoints": "LiCC, all keypoints",
     "licc_tie_share": "Share tied",
+    "licc_intact_baseline": "LiCC if always intact",
+    "licc_residual_ends": "LiCC, residual ends",
     "pck": "PCK",
 }
 
@@ -20,7 +22,7 @@ def display_name(metric: str, units: Mapping[str, str] | None = None) -> str:
     """With `units`, followed by the metric's unit."""
     base, meaning, frame = split_horizon(metric.removeprefix("zero_velocity_"))
     head, _, area = base.partition("_")
-    name = f"{head.upper()} {area}".strip() if head.rstrip("0123456789") in ("ap", "ar") else None
+    name = f"{head.upper()} {area.replace('_', ' ')}".strip() if head.rstrip("0123456789") in ("ap", "ar") else None
     name = name or _NAMES.get(base, base.replace("_", " ").capitalize())
     name = (
         ("Zero-velocity " if metric.startswith("zero_velocity_") else "")

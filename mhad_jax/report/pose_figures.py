@@ -46,6 +46,7 @@ def pictures(result: PoseResult, photographs: Path | None, show_labels: bool) ->
     found = [
         precision_curves(curves, "Interpolated, over people of all sizes."),
         *([_skeleton(result)] if show_labels else []),
+        *([_reliability(result)] if result.analysis.calibration else []),
         _error_kinds(result),
     ]
     return found + ([_worst_cases(result, photographs)] if show_labels and result.analysis.worst_cases else [])
@@ -72,6 +73,21 @@ def _skeleton(result: PoseResult) -> Picture:
         axes.set(xlabel="x (fraction of box width)", ylabel="y (fraction of box height)", xlim=(0, 1), ylim=(1, 0))
         axes.set_box_aspect(1.6)
         figure.colorbar(dots, label="1 - mean keypoint similarity (0 to 1)")
+    return picture
+
+
+def _reliability(result: PoseResult) -> Picture:
+    picture = Picture(
+        "Reliability", "Right means OKS, or a keypoint's similarity, of 0.5. Below the line is overconfident."
+    )
+    with drawing(picture, 5.2, 4.2) as figure:
+        axes = figure.subplots()
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
+        for (name, each), colour in zip(result.analysis.calibration.items(), (BLUE, VERMILION), strict=False):
+            label = name.capitalize() + ("" if each.error is None else f" (error {each.error:.3f})")
+            axes.plot(each.confidence, each.accuracy, marker="o", linestyle="-", color=colour, label=label)
+        axes.set(xlabel="Mean confidence in the bin", ylabel="Share that is right", ylim=(0, 1.02))
+        axes.legend()
     return picture
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from mhad_jax.pose.analysis.breakdown import Analysis
 from mhad_jax.pose.analysis.localisation import KINDS
 from mhad_jax.pose.kernels.licc import FIGURES
+from mhad_jax.pose.protocol import CROWDING_FIGURES
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.report.names import display_name
 from mhad_jax.report.table import Estimate, Table
@@ -13,6 +14,7 @@ _ERRORS_CAPTION = (
     "Good: keypoint similarity of 0.85 or more. Jitter: 0.5 to 0.85. Inversion: on the other side's joint. "
     "Swap: on another person's. Miss: none of these. People who just miss a match are included."
 )
+_COSTS_CAPTION = "Each kind is mended alone, so the gains do not add up."
 _PEOPLE_CAPTION = (
     "AP uses normalised precision, so a group's size does not change it; a group of whole images has its plain AP. "
     "In brackets: bootstrap intervals."
@@ -25,6 +27,7 @@ def heading(result: PoseResult) -> str:
     return (
         f"{files}{counts['results']:,} detections and {counts['people']:,} people in {counts['images']:,} images; "
         f"{settings['schema']} schema, {settings['keypoints']} keypoints"
+        + "".join(f"; {name} {settings[name]}" for name in ("rescore", "nms") if settings.get(name))
     )
 
 
@@ -33,9 +36,12 @@ def tables(result: PoseResult) -> list[Table]:
     parts = ("", "50", "75", "_medium", "_large")
     rows = [[name.upper(), *(scores[name + part] for part in parts)] for name in ("ap", "ar")]
     found = [Table("OKS scores (0 to 1)", ["", "0.50:0.95", "OKS 0.50", "OKS 0.75", "Medium", "Large"], rows, 4)]
+    if CROWDING_FIGURES[0] in scores:
+        found.append(Table("AP by crowding", ["Easy", "Medium", "Hard"], [[scores[x] for x in CROWDING_FIGURES]], 4))
     if scores["licc"] is not None:
-        header = [*map(display_name, FIGURES), "Conflicting labels"]
-        row = [*(scores[name] for name in FIGURES), result.counts["conflicting_labels"]]
+        names = [name for name in FIGURES if name in scores]
+        header = [*map(display_name, names), "Conflicting labels"]
+        row = [*(scores[name] for name in names), result.counts["conflicting_labels"]]
         found.append(Table("Limb consistency (0 to 1)", header, [row], 4))
     return found + (analysis_tables(result.analysis) if result.analysis else [])
 
@@ -48,8 +54,16 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
         ("Occluded keypoints", analysis.by_occluded_keypoints, _PEOPLE_CAPTION),
     ]
     found = [_of_rows(f"By {name.lower()}", name, rows, caption) for name, rows, caption in groups if rows]
+    if analysis.costs:
+        costs = [[display_name(kind), gain] for kind, gain in sorted(analysis.costs.items(), key=lambda x: -x[1])]
+        found.insert(
+            0, Table("What to fix first", ["Kind of error", "AP gained without it"], costs, caption=_COSTS_CAPTION)
+        )
     found += [_of_rows(f"By {name}", name, rows, _PEOPLE_CAPTION) for name, rows in analysis.by_field.items() if rows]
     found.append(_of_rows("Localisation errors (share of keypoints)", "", {"All": analysis.errors}, _ERRORS_CAPTION))
+    if analysis.calibration:
+        errors = [[display_name(name), each.error, sum(each.count)] for name, each in analysis.calibration.items()]
+        found.append(Table("Calibration", ["Of", "Expected calibration error", "Count"], errors))
     if analysis.phantoms:
         caption = "Joints that the labels rule out, reported with confidence {phantom_confidence:g} or more."
         found.append(_of_rows("Phantom joints", "", {"All": analysis.phantoms}, caption.format(**analysis.settings)))

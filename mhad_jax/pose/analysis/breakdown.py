@@ -10,6 +10,8 @@ from mhad_jax.core.comparison import Bootstrap
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement, on_host
 from mhad_jax.pose.analysis import subgroups
+from mhad_jax.pose.analysis.calibration import Calibration, calibrations
+from mhad_jax.pose.analysis.costs import error_costs
 from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
 from mhad_jax.pose.analysis.subgroups import Row
 from mhad_jax.pose.analysis.units import independent_units
@@ -40,6 +42,8 @@ class Analysis:
         by_keypoint: Mean similarity and PCK over matched people; LiCC, and the partner most often lost to.
         errors: The share of labelled keypoints that are good, jitter, inversion, swap and miss.
         phantoms: How often a joint that the labels rule out is reported with confidence; None without LiCC.
+        costs: The AP that is gained by mending each kind of error alone.
+        calibration: Of the detections' "scores" and, if they have them, their "keypoints"' confidences.
     """
 
     settings: dict[str, Any]
@@ -52,6 +56,8 @@ class Analysis:
     errors: dict[str, float | None]
     phantoms: dict[str, float | None] | None
     worst_cases: list[Case]
+    costs: dict[str, float] = dataclasses.field(default_factory=dict)
+    calibration: dict[str, Calibration] = dataclasses.field(default_factory=dict)
 
 
 def analyse(
@@ -108,6 +114,8 @@ def analyse(
             | {"keypoints": int(placings.labelled.sum()), "near_miss_people": int((~placings.matched).sum())},
             phantoms=phantoms,
             worst_cases=_worst_cases(matches, placings),
+            costs=error_costs(matches, placings, placement),
+            calibration=calibrations(matches, placings),
         )
 
 
@@ -145,7 +153,7 @@ def _add_limb_columns(
             winners = rival[(labelled & matched & ~wins)[:, k], k]
             row["licc"] = _mean((wins & matched)[labelled[:, k], k])
             row["loses_to"] = schema.keypoints[np.bincount(winners).argmax()] if len(winners) else None
-    ruled_out[:, list(dict(schema.groups).get(subgroups.RESIDUAL_ENDS, ()))] = False
+    ruled_out[:, list(schema.residual_ends)] = False
     return {"rate": _mean(reported[ruled_out]), "ruled_out": int(ruled_out.sum())}
 
 
@@ -158,7 +166,7 @@ def _worst_cases(matches: Matches, placings: Placings) -> list[Case]:
     paired = [i for i in np.argsort(oks, kind="stable") if enough[placings.person[i]]][:_WORST_PAIRED]
     missed = np.setdiff1d(matches.people[enough[matches.people]], placings.person)
     missed = missed[np.argsort(-truth.areas[missed], kind="stable")[:_WORST_MISSED]]
-    cases = [(placings.person[i], int(placings.result[i]), float(oks[i])) for i in paired]
+    cases = [(placings.person[i], int(placings.detection[i]), float(oks[i])) for i in paired]
     return [
         Case(truth.images.ids[truth.image[person]].item(), int(person), result, score)
         for person, result, score in [*cases, *((person, None, None) for person in missed)]

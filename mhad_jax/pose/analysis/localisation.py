@@ -22,15 +22,15 @@ from mhad_jax.pose.kernels.oks import keypoint_similarity
 from mhad_jax.pose.schema import Schema
 
 KINDS = ("good", "jitter", "inversion", "swap", "miss")
-_GOOD, _NEAR, _NEAR_MISS_OKS = 0.85, 0.5, 0.1
+_GOOD, NEAR, _NEAR_MISS_OKS = 0.85, 0.5, 0.1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placings:
-    """P people and their results. `matched` is false for near misses; the last four are (P, K)."""
+    """P people and their detections. `matched` is false for near misses; the last four are (P, K)."""
 
     person: np.ndarray
-    result: np.ndarray
+    detection: np.ndarray
     matched: np.ndarray
     labelled: np.ndarray
     similarity: np.ndarray
@@ -42,16 +42,16 @@ def place_keypoints(matches: Matches, placement: Placement) -> Placings:
     inputs, truth = matches.inputs, matches.truth
     partner = _with_near_misses(matches, placement)
     person = np.flatnonzero(partner >= 0)
-    result = partner[person]
-    similarity, distance, on_mirror = _run(_against_own, inputs, result, person, placement)
+    detection = partner[person]
+    similarity, distance, on_mirror = _run(_against_own, inputs, detection, person, placement)
 
     sizes = truth.scene_sizes[truth.scene[person]]
     neighbour = ranges(truth.scene_starts[truth.scene[person]], sizes)
-    on_anyone = _run(_against_other, inputs, np.repeat(result, sizes), neighbour, placement)
+    on_anyone = _run(_against_other, inputs, np.repeat(detection, sizes), neighbour, placement)
     on_anyone[neighbour == np.repeat(person, sizes)] = False
     on_other = np.logical_or.reduceat(on_anyone, np.cumsum(sizes) - sizes, axis=0)
-    kind = np.select([similarity >= _GOOD, similarity >= _NEAR, on_mirror, on_other], range(4), default=4)
-    return Placings(person, result, matches.partner[person] >= 0, truth.labelled[person], similarity, distance, kind)
+    kind = np.select([similarity >= _GOOD, similarity >= NEAR, on_mirror, on_other], range(4), default=4)
+    return Placings(person, detection, matches.partner[person] >= 0, truth.labelled[person], similarity, distance, kind)
 
 
 def _with_near_misses(matches: Matches, placement: Placement) -> np.ndarray:
@@ -60,18 +60,20 @@ def _with_near_misses(matches: Matches, placement: Placement) -> np.ndarray:
     missed = matches.people[partner[matches.people] < 0]
     spare = np.setdiff1d(matches.order, partner)
     loose = dataclasses.replace(inputs.protocol, thresholds=(_NEAR_MISS_OKS,))
-    positions = inputs.image[spare], inputs.category[spare], inputs.is_scored[spare]
-    leftovers = Inputs(inputs.truth.select(missed), inputs.detections.select(spare), loose, *positions)
+    positions = inputs.image[spare], inputs.category[spare], inputs.is_scored[spare], inputs.scores[spare]
+    leftovers = Inputs(
+        inputs.truth.select(missed), inputs.detections.select(spare), loose, *positions, np.zeros(len(missed), bool)
+    )
     second = find_matches(leftovers, placement).partner
     partner[missed[second >= 0]] = spare[second[second >= 0]]
     return partner
 
 
 def _run(
-    kernel: jax.stages.Wrapped, inputs: Inputs, result: np.ndarray, person: np.ndarray, placement: Placement
+    kernel: jax.stages.Wrapped, inputs: Inputs, detection: np.ndarray, person: np.ndarray, placement: Placement
 ) -> Any:
     truth = inputs.truth
-    rows = [Rows(inputs.keypoints, result), Rows(truth.keypoints, person), Rows(truth.areas, person)]
+    rows = [Rows(inputs.keypoints, detection), Rows(truth.keypoints, person), Rows(truth.areas, person)]
     return map_rows(kernel, rows, placement, truth.schema, tile=pairs_per_tile(inputs))
 
 
@@ -89,9 +91,9 @@ def _similarities(poses: Array, truth: Array, areas: Array, schema: Schema) -> t
 @functools.partial(jax.jit, static_argnames="schema")
 def _against_own(poses: Array, truth: Array, areas: Array, schema: Schema) -> tuple[Array, Array, Array]:
     same, mirror = _similarities(poses, truth, areas, schema)
-    return same, jnp.linalg.norm(poses[:, : len(schema), :2] - truth[..., :2], axis=-1), mirror >= _NEAR
+    return same, jnp.linalg.norm(poses[:, : len(schema), :2] - truth[..., :2], axis=-1), mirror >= NEAR
 
 
 @functools.partial(jax.jit, static_argnames="schema")
 def _against_other(poses: Array, truth: Array, areas: Array, schema: Schema) -> Array:
-    return jnp.maximum(*_similarities(poses, truth, areas, schema)) >= _NEAR
+    return jnp.maximum(*_similarities(poses, truth, areas, schema)) >= NEAR

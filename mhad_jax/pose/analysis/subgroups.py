@@ -14,14 +14,15 @@ from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
 from mhad_jax.pose.host.resampling import weighted_scores
+from mhad_jax.pose.kernels.lanes import in_main_lane
 from mhad_jax.pose.predictions import Predictions
+from mhad_jax.pose.schema import RESIDUAL_ENDS
 
 Row = dict[str, Any]
-RESIDUAL_ENDS = "residual_ends"
 _MOST_TEXT_VALUES = 200
 _MOST_NUMBERS = 12
 _FEWEST_UNITS = 5
-_SCORES = ("ap", "ap50", "ap75", "ar", "licc")
+_SCORES = ("ap", "ap50", "ap75", "ar", "licc", "licc_intact_baseline")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +53,8 @@ class GroupScorer:
         for name, members in truth.schema.groups:
             part = truth.with_keypoints(members, truth.schema.subset(members, name))
             cut = Predictions(inputs.image, inputs.keypoints[:, members], inputs.scores, inputs.detections.boxes)
-            own = find_matches(dataclasses.replace(inputs, truth=part, detections=cut), placement)
+            ignored = ~in_main_lane(self.matches.counted) | (part.label_counts == 0)
+            own = find_matches(dataclasses.replace(inputs, truth=part, detections=cut, ignored=ignored), placement)
             in_group = np.isin(np.arange(len(truth.schema)), members)
             tallies = None if self.tallies is None else limb_scores.tallies(self.matches, in_group)
             rows[name] = dataclasses.replace(self, matches=own, tallies=tallies)._row()
@@ -78,7 +80,7 @@ class GroupScorer:
 def limb_difference_groups(truth: GroundTruth) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """People by their number of labelled residual ends, and by where those are."""
     groups = dict(truth.schema.groups)
-    if not (ends := list(groups.get(RESIDUAL_ENDS, ()))):
+    if not (ends := list(truth.schema.residual_ends)):
         return {}, {}
     number = truth.labelled[:, ends].sum(1)
     regions = {

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +19,9 @@ from mhad_jax.pose.device.repeats import ROUNDING, SAME_NUMBER, are_other_detect
 from mhad_jax.pose.device.slot_accumulator import SlotAccumulator, unused
 from mhad_jax.pose.device.slots import form
 from mhad_jax.pose.kernels import licc
-from mhad_jax.pose.kernels.detections import measure
+from mhad_jax.pose.kernels.detections import box_areas, measure
 from mhad_jax.pose.labels import Labels
-from mhad_jax.pose.protocol import AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
+from mhad_jax.pose.protocol import Options, Protocol
 from mhad_jax.pose.schema import Schema, keypoint_mismatch, load_schema
 
 _NO_CATEGORY = -1
@@ -33,7 +32,7 @@ class _Record(NamedTuple):
     category: Any
     keypoints: Any
     score: Any
-    box_area: Any
+    box: Any
 
 
 @jax.tree_util.register_dataclass
@@ -43,10 +42,10 @@ class DetectionAccumulator(SlotAccumulator):
 
     @classmethod
     def empty(cls, capacity: int, schema: Schema | PathLike = "coco") -> "DetectionAccumulator":
-        """`capacity` is the number of detections, or more. Each costs 12 bytes a keypoint and 76 more, in float32."""
+        """`capacity` is the number of detections, or more. Each costs 12 bytes a keypoint and 84 more, in float32."""
         chosen = load_schema(schema)
         whole, real = form((), np.int32), form((), float)
-        forms = _Record(whole, whole, form((len(chosen), 3), float), real, real)
+        forms = _Record(whole, whole, form((len(chosen), 3), float), real, form((4,), float))
         return cls(*unused(capacity, "detections", forms, 2 + len(ROUNDING.relative)), chosen)
 
     @jax.jit
@@ -74,20 +73,17 @@ class DetectionAccumulator(SlotAccumulator):
         # An index that is out of range must stay so, and not be taken for no category at all.
         category = jnp.full_like(slot, _NO_CATEGORY) if given.category is None else given.category
         category -= 0 if given.category is None else given.category < 0
-        box_area = jnp.full_like(score, jnp.nan) if given.box_area is None else given.box_area
+        boxes = jnp.full_like(score, jnp.nan, shape=(len(score), 4)) if given.boxes is None else given.boxes
         points = jnp.concatenate([poses[..., :2], licc.confidences_of(poses)[..., None]], -1)
-        record = _Record(given.image, category, points, score, box_area)
+        record = _Record(given.image, category, points, score, boxes)
         features = jnp.column_stack([given.image, category, features_of(poses, score)])
-        finite = measure(poses, box_area, None).finite & jnp.isfinite(score)
+        finite = measure(poses, box_areas(boxes), None).finite & jnp.isfinite(score)
         return self._put(slot, given.mask, finite, record, features)
 
     def compute(
         self,
         labels: Labels,
-        *,
-        max_results: int = MAX_RESULTS,
-        thresholds: Sequence[float] = THRESHOLDS,
-        area_ranges: Sequence[Sequence[float]] = AREA_RANGES,
+        **options: Unpack[Options],
     ) -> dict[str, Array]:
         """What `pose.score` gives for the detections seen, or NaN before any update; and two more flags.
 
@@ -104,7 +100,9 @@ class DetectionAccumulator(SlotAccumulator):
         }
         if labels.categories > 1:
             faults["unlisted"] += "; with several categories, every update needs a `category_index`"
-        protocol = Protocol.of(max_results, thresholds, area_ranges)
+        protocol = Protocol.of(**options)
+        if protocol.nms and protocol.input_size:
+            faults["boxless"] = "`input_size` gives the crops of the detections' boxes, but `update` was given none"
         return self._computed(lambda state: _compute(state, labels, protocol), faults)
 
 
@@ -117,13 +115,15 @@ def _compute(state: DetectionAccumulator, labels: Labels, protocol: Protocol) ->
         category = jnp.where(category == _NO_CATEGORY, 0, category)
     poses = record.keypoints[:, : len(labels.schema)]
     scored = scoring.score_detections(
-        labels, scoring.Detections(record.image, category, poses, record.score, filled, record.box_area), protocol
+        labels, scoring.Detections(record.image, category, poses, record.score, filled, record.box), protocol
     )
     faults = scored.faults | {
         "invalid": state.invalid,
         "overflowed": state.overflowed,
         "conflicting": are_other_detections(state.slots.differing, filled.sum()),
     }
+    if protocol.nms and protocol.input_size:
+        faults["boxless"] = filled.any() & (jnp.isnan(record.box[:, 0]) | ~filled).all()
     scores = with_faults(scored.scores, faults | {"empty": ~filled.any()})
     del scores["empty"]
     return scores

@@ -14,8 +14,8 @@ from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.device.scoring import Detections, score_detections
+from mhad_jax.pose.host.evaluation import evaluate_on_host
 from mhad_jax.pose.inputs import SAMPLED_DETECTIONS, Inputs, Sample
-from mhad_jax.pose.kernels.detections import box_areas
 from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 from mhad_jax.pose.result import PoseResult, pose_result, why_no_licc
@@ -35,6 +35,8 @@ def evaluate_on_device(inputs: Inputs) -> PoseResult:
         # Padding has a small program of its own, so that a similar number of detections does not compile this one.
         parcel = _program(*sent_to(poses, (labels, positions)), _padded(numbers, size), chosen, _fitted(inputs))
         scored, sample = parcel.fetch()
+    if scored.faults["too_crowded"]:
+        return evaluate_on_host(inputs)[0]
     if scored.faults["invalid"]:
         checks.refuse(checks.number_problems(inputs.on_host()))
     sample = jax.tree.map(lambda column: column[: len(rows)], sample)
@@ -67,5 +69,5 @@ def _program(
     (poses, scores, boxes), (image, category, real, sampled) = numbers, positions
     sample = jax.tree.map(lambda column: column[sampled[:SAMPLED_DETECTIONS]].astype(float), Sample(poses, boxes))
     poses = poses[:, : len(chosen)] if chosen == tuple(range(len(chosen))) else poses[:, np.array(chosen)]
-    detections = Detections(image, category, poses, scores, real != 0, None if boxes is None else box_areas(boxes))
+    detections = Detections(image, category, poses, scores, real != 0, boxes)
     return Parcel.of((score_detections(labels, detections, protocol), sample))

@@ -35,7 +35,7 @@ def match_people(labels: Labels, poses: Real[Array, "N K C"], table: Int[Array, 
     """`table` has, at each rank, the detection of each person's scene; N where there is none."""
     count = len(poses)
     oks = jax.vmap(lambda rows: _oks(labels, take(poses, rows)))(jnp.minimum(table, count - 1))
-    counted = counted_lanes(labels.areas, labels.ignored, protocol)
+    counted = counted_lanes(labels.areas, protocol.ignored(labels), protocol)
     won = match_table(jnp.where(table < count, oks, 0), counted, labels.crowd, labels.scene, labels.scenes, protocol)
     found = won & counted[None]
 

@@ -161,7 +161,7 @@ def _match_images(truth: Any, poses: Array, best: Array, schema: Schema, protoco
         keypoints, areas, boxes, crowd, ignored = (take(column, seats) for column in columns)
         image = seats // width
         people = keypoints, (keypoints[..., 2] > 0).sum(1), areas, boxes, crowd, ignored | crowd | ~real
-        labels = Labels(*people, image, jnp.zeros_like(image), image, None, schema, images, 1, images, None, True)
+        labels = Labels(*people, image, jnp.zeros_like(image), image, None, None, schema, images, 1, images, None, True)
         outcomes = match_people(labels, poses, jnp.where(real[:, None], take(best, image), len(poses)).T, protocol)
         sums = jax.ops.segment_sum(jnp.hstack([outcomes.people, outcomes.tally]), image, images)
         return outcomes._replace(people=sums[:, : outcomes.people.shape[1]], tally=sums[:, outcomes.people.shape[1] :])

@@ -1,12 +1,11 @@
 """`score`: a whole set of detections in one program of fixed shape."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Int, Real, Shaped
 
 from mhad_jax.core.accumulation import padding_mask
 from mhad_jax.core.errors import InputError
@@ -15,12 +14,12 @@ from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.checks.detections import LARGEST_NORMALISED
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, raise_faults, with_faults
 from mhad_jax.pose.device.pairs import match_people
-from mhad_jax.pose.kernels import licc, sorting
+from mhad_jax.pose.kernels import licc, nms, sorting
 from mhad_jax.pose.kernels.detections import box_areas, measure
 from mhad_jax.pose.kernels.lanes import NO_LANES, area_lanes, false_positive_lanes, in_main_lane
-from mhad_jax.pose.kernels.precision import Ranked, lane_curves
+from mhad_jax.pose.kernels.precision import Ranked, lane_curves, summaries
 from mhad_jax.pose.labels import Labels
-from mhad_jax.pose.protocol import AREA_RANGES, MAX_RESULTS, THRESHOLDS, Protocol
+from mhad_jax.pose.protocol import CROWDING_FIGURES, Options, Protocol
 from mhad_jax.pose.schema import Schema, keypoint_mismatch
 
 FAULTS = {
@@ -28,18 +27,20 @@ FAULTS = {
     "truth.image_index and truth.category_index, and mask padding out",
     "invalid": NOT_FINITE + ", or the mask held something other than 0 and 1",
     "normalised": "the coordinates lie around 0 to 1, but the ground truth is in pixels",
+    "too_crowded": "an image has more detections that survive NMS than one program has turns for; use `evaluate`",
 }
+_TURNS_FACTOR = 3
 
 
 class Detections(NamedTuple):
-    """N detections, of which those with a false `mask` are padding. `box_area` is NaN without a box."""
+    """N detections, of which those with a false `mask` are padding. A row of NaN is no box."""
 
     image: Int[Array, " N"]
     category: Int[Array, " N"] | None
     keypoints: Real[Array, "N K C"]
     scores: Real[Array, " N"]
     mask: Bool[Array, " N"]
-    box_area: Float[Array, " N"] | None
+    boxes: Real[Array, "N 4"] | None
 
 
 class Scored(NamedTuple):
@@ -60,9 +61,7 @@ def score(
     boxes: Real[ArrayLike, "N 4"] | None = None,
     *,
     category_index: Int[ArrayLike, " N"] | None = None,
-    max_results: int = MAX_RESULTS,
-    thresholds: Sequence[float] = THRESHOLDS,
-    area_ranges: Sequence[Sequence[float]] = AREA_RANGES,
+    **options: Unpack[Options],
 ) -> dict[str, Array]:
     """AP, AR, their curves and LiCC for a whole set of detections, in any order. For use under `jit` and `vmap`.
 
@@ -73,11 +72,12 @@ def score(
         mask: False for padding, which may hold anything.
         boxes: x, y, width and height, with a row of NaN for a detection that has none.
         category_index: From `truth.category_index(category_ids)`; needed if there are several categories.
-        max_results, thresholds, area_ranges: As in `evaluate`. They are static.
+        options: As in `evaluate`. They are static.
 
     Returns:
         `evaluate`'s metrics, with NaN for null; `precision` and `recall`, shaped as there; the number of
-        `detections`; and the flags `unlisted`, `invalid` and `normalised`. Inside `jit`, any makes every score NaN.
+        `detections`; and the flags `unlisted`, `invalid`, `normalised` and `too_crowded`.
+        Inside `jit`, any makes every score NaN.
 
     Raises:
         InputError: The shapes do not fit or, outside `jit`, a flag is set.
@@ -85,7 +85,7 @@ def score(
     check_labels(labels, category_index is not None)
     if hasattr(keypoints, "detach"):
         raise InputError("score takes JAX or NumPy arrays; for PyTorch tensors, use pose.Evaluator or pose.evaluate")
-    protocol = Protocol.of(max_results, thresholds, area_ranges)
+    protocol = Protocol.of(**options)
     with jax.debug_nans(False):
         return raise_faults(_score(labels, (index, keypoints, scores, mask, boxes, category_index), protocol), FAULTS)
 
@@ -123,7 +123,7 @@ def checked_detections(
         checked_column("keypoints", poses, poses.shape)[:, : len(schema)],
         scores,
         real,
-        None if boxes is None else box_areas(checked_column("boxes", boxes, (count, 4))),
+        None if boxes is None else checked_column("boxes", boxes, (count, 4)),
     )
 
 
@@ -145,7 +145,7 @@ def score_detections(labels: Labels, given: Detections, protocol: Protocol) -> S
     category = jnp.zeros_like(given.image) if given.category is None else given.category
     listed = (given.image >= 0) & (given.image < labels.images) & (category >= 0) & (category < labels.categories)
     (scores,) = as_floats(given.scores)
-    measures = measure(given.keypoints, given.box_area, labels.body_keypoints)
+    measures = measure(given.keypoints, None if given.boxes is None else box_areas(given.boxes), labels.body_keypoints)
     faults = {
         "unlisted": (given.mask & ~listed).any(),
         "invalid": (given.mask & ~(measures.finite & jnp.isfinite(scores))).any(),
@@ -156,21 +156,61 @@ def score_detections(labels: Labels, given: Detections, protocol: Protocol) -> S
     spread = real & (measures.corners[:, :2] < measures.corners[:, 2:]).all(1)
     small = spread & (jnp.abs(measures.corners) <= LARGEST_NORMALISED).all(1)
     faults["normalised"] = (small.sum() > 0.9 * spread.sum()) & labels.is_in_pixels
-    ranking = _rank(labels, given.image, category, scores, real, protocol.max_results)
+    scores, kept, faults["too_crowded"] = _processed(labels, given, scores, real, protocol)
+    ranking = _rank(labels, given.image, category, scores, kept, protocol.max_results)
     outcomes = match_people(labels, given.keypoints, ranking.table, protocol)
 
     inside = jnp.where(ranking.kept, area_lanes(measures.area, protocol), NO_LANES)
     lanes = outcomes.true_positive, false_positive_lanes(inside, outcomes.matched)
-    people = jax.ops.segment_sum(outcomes.people, labels.category, labels.categories, indices_are_sorted=True)
-    curves = lane_curves(Ranked(*(take(x, ranking.order) for x in lanes)), people, protocol.lane_bits, ranking.edges)
+    ranked = Ranked(*(take(each, ranking.order) for each in lanes))
+    people = jax.ops.segment_sum(outcomes.people, labels.category, labels.categories)
+    curves = lane_curves(ranked, people, protocol.lane_bits, ranking.edges)
     limits = licc.confidence_range(licc.confidences_of(given.keypoints), real)
     result = figures(curves, outcomes.tally.sum(0), licc.is_scorable(limits, labels.schema), protocol)
+    if labels.crowding is not None:
+        result |= _by_crowding(
+            labels, take(given.image, ranking.order), ranked, outcomes.people, ranking.edges, protocol
+        )
     counts = {
         "people": people[:, 0].sum(),
         "people_matched": in_main_lane(outcomes.true_positive).sum(),
         "results_scored": jnp.count_nonzero(ranking.kept),
     }
     return Scored(result | {"detections": jnp.count_nonzero(real)}, faults, counts, limits)
+
+
+def _processed(
+    labels: Labels, given: Detections, scores: Array, real: Array, protocol: Protocol
+) -> tuple[Array, Array, Array]:
+    """The scores after rescoring, the detections that NMS and the rules leave, and whether NMS ran out of turns."""
+    scores, kept, unfinished = nms.rescored(given.keypoints, scores, protocol), real, jnp.zeros((), bool)
+    if protocol.nms:
+        is_soft, areas = protocol.nms == "soft_oks", nms.nms_areas(given.keypoints, given.boxes, protocol.input_size)
+        # Survivors past the limit would not count, unless categories share an image or the rules drop earlier ones.
+        needs_more = labels.categories > 1 or protocol.rules == "xtcocotools"
+        turns = protocol.soft_nms_turns if is_soft else protocol.max_results * (_TURNS_FACTOR if needs_more else 1)
+        arguments = given.keypoints, scores, areas, real, labels.schema, protocol.nms_threshold, is_soft, turns
+        kept, undecided = nms.suppress(given.image, labels.images, *arguments)
+    if protocol.rules == "xtcocotools":
+        kept &= nms.has_confidence(given.keypoints)
+    if protocol.nms == "oks" and needs_more:
+        scene = jnp.where(real, given.image + (0 if given.category is None else given.category * labels.images), 0)
+        survivors = jax.ops.segment_sum(kept.astype(jnp.int32), scene, labels.categories * labels.images)
+        might_count = undecided & (take(survivors, scene) < protocol.max_results)
+        unfinished = (might_count & (nms.has_confidence(given.keypoints) | (protocol.rules != "xtcocotools"))).any()
+    return scores, kept, unfinished
+
+
+def _by_crowding(
+    labels: Labels, image: Array, ranked: Ranked, people: Array, edges: Array, protocol: Protocol
+) -> dict[str, Array]:
+    def ap(level: Array) -> Array:
+        of_detection, of_person = (jnp.take(labels.crowding, x, mode="clip") == level for x in (image, labels.image))  # type: ignore[arg-type]
+        own = jax.tree.map(lambda lanes: jnp.where(of_detection, lanes, NO_LANES), ranked)
+        counts = jax.ops.segment_sum(people[:, :1] * of_person[:, None], labels.category, labels.categories)
+        return summaries(lane_curves(own, counts, protocol.lane_bits[:1], edges), protocol)["ap"]
+
+    return dict(zip(CROWDING_FIGURES, jax.vmap(ap)(jnp.arange(len(CROWDING_FIGURES))), strict=True))
 
 
 class _Ranking(NamedTuple):

@@ -7,8 +7,10 @@ from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.pose.checks import detections as checks
 from mhad_jax.pose.host import curves, limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
+from mhad_jax.pose.host.processing import processed
 from mhad_jax.pose.host.ranking import measure_all
 from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.protocol import CROWDING_FIGURES
 from mhad_jax.pose.result import PoseResult, pose_result, why_no_licc
 
 
@@ -22,8 +24,12 @@ def evaluate_on_host(inputs: Inputs, distributed: bool = False) -> tuple[PoseRes
         if not (measures.finite.all() and np.isfinite(inputs.scores).all()):
             checks.refuse(checks.number_problems(inputs))
         checks.refuse(checks.sample_problems(inputs, sample))
-        matches = find_matches(inputs, placement, measures)
+        matches = find_matches(processed(inputs, measures.corners, placement), placement, measures)
         summaries, arrays = curves.score(matches)
+        if (crowding := inputs.truth.crowding) is not None:
+            for level, name in enumerate(CROWDING_FIGURES):
+                own = matches.only(crowding[inputs.image] == level, crowding[inputs.truth.image] == level)
+                summaries[name] = curves.score(own)[0]["ap"]
         reason = why_no_licc(inputs, lambda: limb_scores.constant_confidence(inputs.scored_keypoints))
         licc = limb_scores.licc_figures(None if reason else limb_scores.tallies(matches))
     scores = summaries | licc | {"precision": arrays.precision, "recall": arrays.recall}

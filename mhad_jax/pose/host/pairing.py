@@ -68,6 +68,11 @@ class Matches:
         """The people who are to be found over all areas."""
         return np.flatnonzero(in_main_lane(self.counted))
 
+    def only(self, detections: np.ndarray, people: np.ndarray) -> "Matches":
+        """As if there were only the detections and the people of two masks, with nobody matched anew."""
+        won = self.won * detections[self.order[self.place]]
+        return dataclasses.replace(self, inside=self.inside * detections, won=won, counted=self.counted * people)
+
 
 def find_matches(inputs: Inputs, placement: Placement, measures: Measured | None = None) -> Matches:
     """Call it under `on_host`, with checked inputs that are on the host."""
@@ -95,7 +100,8 @@ def _match(
     inputs: Inputs, order: np.ndarray, place: np.ndarray, person: np.ndarray, oks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     truth, protocol, table = inputs.truth, inputs.protocol, inputs.truth.padded_people
-    people, size = (table.areas, table.ignored, table.crowd), len(table.areas)
+    size, is_usual = len(table.areas), inputs.ignored is None or inputs.ignored is truth.ignored
+    people = table.areas, table.ignored if is_usual else padded(inputs.ignored, size), table.crowd  # type: ignore[arg-type]
     if Placement.host().is_accelerated:
         # With no CPU to walk the pairs on, each goes to its place in the table of the device schedule.
         by_scene = ascending(scene := inputs.scene[order])

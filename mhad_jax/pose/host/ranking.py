@@ -29,9 +29,12 @@ class Measured(NamedTuple):
 def measure_all(inputs: Inputs, placement: Placement) -> Measured:
     boxes = inputs.detections.boxes
     sources = [Rows(inputs.keypoints), Rows(np.empty((len(inputs.image), 0)) if boxes is None else boxes)]
-    settings = len(inputs.truth.schema), inputs.body_keypoints, inputs.protocol
-    tile = min(padded_size(8 * len(inputs.truth.images)), _largest_tile(inputs))
-    return map_rows(_measure, sources, placement, settings, tile=tile)
+    settings = len(inputs.truth.schema), inputs.body_keypoints, inputs.protocol.matching
+    return map_rows(_measure, sources, placement, settings, tile=detections_per_tile(inputs))
+
+
+def detections_per_tile(inputs: Inputs) -> int:
+    return min(padded_size(8 * len(inputs.truth.images)), _largest_tile(inputs))
 
 
 def pairs_per_tile(inputs: Inputs) -> int:

@@ -17,7 +17,7 @@ from mhad_jax.core.numerics import as_floats, ratio, reduce_together
 from mhad_jax.core.parallel.meshes import on_any_mesh
 from mhad_jax.pose.schema import Schema, load_schema
 
-FIGURES = ("licc", "licc_matched", "licc_all_keypoints", "licc_tie_share")
+FIGURES = ("licc", "licc_intact_baseline", "licc_residual_ends", "licc_matched", "licc_all_keypoints", "licc_tie_share")
 
 
 class Outcomes(NamedTuple):
@@ -53,6 +53,8 @@ class Tally(NamedTuple):
         compared: Those that have a partner, on a person who was matched.
         due: Those that have a partner, matched or not.
         partnerless: Those without one, on a person who was matched.
+        passed_if_intact: Those compared that would pass if residual ends were always the least confident.
+        ends_passed, ends_due: `passed` and `due`, of residual ends alone.
     """
 
     passed: Any
@@ -61,6 +63,9 @@ class Tally(NamedTuple):
     due: Any
     partnerless: Any
     labelled: Any
+    passed_if_intact: Any
+    ends_passed: Any
+    ends_due: Any
 
 
 def tally(
@@ -74,7 +79,21 @@ def tally(
     found = labelled & matched[..., None]
     compared = found & has_partner
     wins, ties, _ = outcomes(confidences, schema)
-    flags = Tally(compared & wins, compared & ties, compared, labelled & has_partner, found & ~has_partner, labelled)
+    is_end = np.isin(np.arange(len(schema)), schema.residual_ends)
+    intact_wins = ~is_end & ~(schema.exclusion_matrix & ~is_end).any(1)
+    ends, intact = (jnp.broadcast_to(each, labelled.shape) for each in (is_end, intact_wins))
+    passed, due = compared & wins, labelled & has_partner
+    flags = Tally(
+        passed,
+        compared & ties,
+        compared,
+        due,
+        found & ~has_partner,
+        labelled,
+        compared & intact,
+        passed & ends,
+        due & ends,
+    )
     counts = [flag.astype(jnp.int32) for flag in flags]
     return jnp.stack(reduce_together(counts, [0] * len(counts), [jnp.add] * len(counts)), -1)
 
@@ -89,6 +108,8 @@ def figures(counts: Real[Array, "*batch tally"], scorable: Bool[ArrayLike, "*#ba
         "licc_matched": ratio(total.passed, total.compared),
         "licc_all_keypoints": ratio(total.passed + total.partnerless, total.labelled),
         "licc_tie_share": ratio(total.tied, total.compared),
+        "licc_intact_baseline": ratio(total.passed_if_intact, total.due),
+        "licc_residual_ends": ratio(total.ends_passed, total.ends_due),
     }
     return {name: jnp.where(scorable, value, jnp.nan) for name, value in values.items()}
 
@@ -133,10 +154,17 @@ def licc(
     schema: Schema | str = "inclusive",
     matched: Shaped[ArrayLike, "*batch"] | None = None,
 ) -> dict[str, Array]:
-    """`licc`, `licc_matched`, `licc_all_keypoints` and `licc_tie_share`, pooled over paired people.
+    """The share of labelled keypoints whose confidence is strictly above that of all that cannot exist beside them.
 
-    `matched` is false for people whom the model missed. The figures are NaN for a schema with no
-    exclusions and for confidences that are constant or not finite.
+    It is pooled over paired people, and comes with the other `FIGURES`, such as the score of a model that always
+    assumes intact limbs. `matched` is false for people whom the model missed. The figures are NaN for a schema
+    with no exclusions and for confidences that are constant or not finite.
+
+    >>> visibility, confidences = np.zeros((2, 25))
+    >>> visibility[[7, 19]] = 2  # The left arm ends below the elbow,
+    >>> confidences[[7, 19, 9]] = 0.9, 0.4, 0.6  # but the model is surer of a wrist.
+    >>> licc(confidences, visibility)["licc"].item()
+    0.5
     """
     chosen = load_schema(schema)
     counts, limits = paired_tally(confidences, visibility, chosen, matched, True)
