@@ -14,13 +14,13 @@ from typing import Any
 import jax
 from absl import app, flags
 
-from benchmarks import model_cases, motion_cases, peers, pose_cases
+from benchmarks import model_cases, motion_cases, peers, pose_cases, topdown_cases
 from benchmarks.timing import OURS, Row, silenced
 from mhad_jax.report.plotting import BLUE, GREY, VERMILION, Picture, drawing
 from mhad_jax.report.table import Table
 
-SUITES = {"pose": pose_cases, "motion": motion_cases, "models": model_cases}
-_SUITES = flags.DEFINE_list("suites", list(SUITES), "Which of pose, motion and models to run.")
+SUITES = {"pose": pose_cases, "topdown": topdown_cases, "motion": motion_cases, "models": model_cases}
+_SUITES = flags.DEFINE_list("suites", list(SUITES), f"Which of {', '.join(SUITES)} to run.")
 _QUICK = flags.DEFINE_bool("quick", False, "Only the smallest and the headline size.")
 _SEED = flags.DEFINE_integer("seed", 0, "Seeds the synthetic workloads.")
 _REAL_DATA = flags.DEFINE_string("real_data", os.environ.get("MHAD_JAX_TEST_DATA"), "The folder of real files, if any.")

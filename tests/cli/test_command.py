@@ -205,7 +205,7 @@ def test_pose_report_draws_over_photographs(write_json, command, tmp_path):
     command("pose", **paths, report=tmp_path / "report.html", photographs=tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     *others, worst = pictures_in(page)
-    assert len(others) == 3 and ((worst[..., 1] > 250) & (worst[..., 0] < 90)).mean() > 0.1
+    assert len(others) == 4 and ((worst[..., 1] > 250) & (worst[..., 0] < 90)).mean() > 0.1
     assert all(title in page for title in ("Phantom joints", "By place of limb difference", "By keypoint group"))
     command("pose", **paths | {"predictions": write_json("none.json", [])}, report=tmp_path / "report.html")
 

@@ -53,6 +53,11 @@ ROLES = dict.fromkeys(("predictions", "targets", "observed"), MOTION)
 AXES = tuple((role, stated_axes(MOTION.shape, "NTKD", role)) for role in ROLES)
 POSES, DETECTED = empty(pose.PoseAccumulator, IMAGES), empty(pose.DetectionAccumulator, DETECTIONS)
 MOVED, LIMBS = empty(motion.MotionAccumulator), empty(pose.LiccAccumulator)
+HEATMAPS, PAIRED = form(256, 17, 64, 48), [form(PEOPLE, 17, 3)] * 2
+
+
+def with_nms(nms):
+    return functools.partial(pose.score, rescore="bbox_keypoint", nms=nms, input_size=(256, 192))
 
 
 def evaluating(*metrics, tables=False):
@@ -93,6 +98,27 @@ BUDGETS = {
         lambda: (lambda *x: pose.score(*x, category_index=x[1]), labels(categories=54), *flat()),
     ),
     "score, 8 checkpoints": (300, lambda: (jax.vmap(pose.score, (None, 0, 0, 0)), labels(), *flat(17, DETECTIONS, 8))),
+    "score, rescoring and NMS": (450, lambda: (with_nms("oks"), labels(), *flat(), None, form(DETECTIONS, 4))),
+    "score, soft NMS": (450, lambda: (with_nms("soft_oks"), labels(), *flat(), None, form(DETECTIONS, 4))),
+    "rescore": (3, lambda: (pose.rescore, *flat()[1:])),
+    "oks_nms": (250, lambda: (pose.oks_nms, *flat())),
+    **{
+        f"decode_heatmaps, {method}": (
+            30,
+            lambda method=method: (functools.partial(pose.decode_heatmaps, method=method), HEATMAPS),
+        )
+        for method in ("msra", "dark", "udp")
+    },
+    "decode_simcc": (20, lambda: (pose.decode_simcc, form(256, 17, 384), form(256, 17, 512))),
+    "flip_average": (2, lambda: (functools.partial(pose.flip_average, shift=True), HEATMAPS, HEATMAPS)),
+    "crop_to_image": (3, lambda: (pose.crop_to_image, form(256, 17, 3), form(256, 4))),
+    "pck": (10, lambda: (pose.pck, *PAIRED, form(PEOPLE))),
+    "auc": (15, lambda: (pose.auc, *PAIRED)),
+    "nme": (10, lambda: (pose.nme, *PAIRED, form(PEOPLE))),
+    "PairedAccumulator": (
+        50,
+        lambda: (lambda s, *x: s.update(*x, box_size=9.0).compute(), empty(pose.PairedAccumulator, 17), *PAIRED),
+    ),
     "PoseAccumulator.update": (150, lambda: (pose.PoseAccumulator.update, POSES, *padded_batch(IMAGES))),
     "PoseAccumulator.update, 16 images": (150, lambda: (pose.PoseAccumulator.update, POSES, *padded_batch(16))),
     "PoseAccumulator.compute": (100, lambda: (lambda state: state.merge(state).compute(), POSES)),

@@ -153,3 +153,61 @@ def test_no_results_can_be_analysed():
     analysis = pose.analyse(pose.evaluate(TRUTH, pose.Predictions([], [], [])))
     assert analysis.errors["keypoints"] == 0
     assert all(case.result is None for case in analysis.worst_cases)
+
+
+def two_in_a_row(images=20):
+    labels = np.zeros((2 * images, 17, 3))
+    labels[:] = np.column_stack([np.arange(17) * 40, np.zeros(17), np.full(17, 2)])
+    labels[1::2, :, 1] = 300
+    ids = np.arange(2 * images) // 2
+    return ids, labels, pose.GroundTruth.from_arrays(ids, labels, areas=[2500] * len(ids), schema="coco")
+
+
+@pytest.mark.parametrize(
+    "fault", ["jitter", "inversion", "swap", "miss", "false_positives", "missed_people", "ranking"]
+)
+def test_the_cost_of_a_planted_fault_is_all_the_lost_ap(fault):
+    ids, poses, truth = two_in_a_row()
+    scores = np.linspace(0.9, 0.5, len(ids))
+    if fault == "jitter":
+        poses[..., 1] += 100 * np.array(truth.schema.sigmas)
+    elif fault == "inversion":
+        poses[:, 7:11] = poses[:, [8, 7, 10, 9]]
+    elif fault in ("swap", "miss"):
+        poses[::2, 7:11, 1] = 300 if fault == "swap" else 150
+    elif fault == "missed_people":
+        ids, poses, scores = ids[::2], poses[::2], scores[::2]
+    else:  # Poses of nobody; or, for the ranking, sloppy copies that outscore the good ones.
+        extra = np.add(poses, [0, 1000 if fault == "false_positives" else 2, 0])
+        ids, poses, scores = np.tile(ids, 2), np.concatenate([poses, extra]), np.concatenate([scores, scores + 0.05])
+    result = pose.evaluate(truth, pose.Predictions(ids, poses, scores))
+    costs = pose.analyse(result, resamples=0).costs
+    assert result.metrics["ap"] < 0.9
+    if fault == "ranking":
+        assert costs["ranking"] > 0.2 and costs["miss"] == costs["missed_people"] == 0
+    else:
+        assert costs.pop(fault) == pytest.approx(1 - result.metrics["ap"])
+        assert all(cost == 0 for kind, cost in costs.items() if kind != "ranking")
+
+
+@pytest.mark.parametrize("claimed, error", [(0.75, 0), (0.95, 0.2)])
+def test_overconfidence_is_measured(claimed, error):
+    ids, poses, truth = two_in_a_row()
+    poses[..., 2] = claimed
+    poses[::4, :, 1] += 1000
+    calibration = pose.analyse(pose.evaluate(truth, pose.Predictions(ids, poses, poses[:, 0, 2]))).calibration
+    assert (calibration["scores"].error, calibration["scores"].accuracy) == (pytest.approx(error), [0.75])
+    ids, poses, truth = two_in_a_row()
+    poses[..., 2] = claimed
+    poses[np.arange(40 * 17).reshape(40, 17) % 4 == 0, 1] += 100
+    calibration = pose.analyse(pose.evaluate(truth, pose.Predictions(ids, poses, np.full(40, 3)))).calibration
+    assert (calibration["keypoints"].error, calibration["scores"].error) == (pytest.approx(error), None)
+
+
+def test_a_model_that_assumes_intact_limbs_scores_the_baseline():
+    keypoints = perfect()
+    keypoints[..., 2] = np.where(np.arange(25) < 17, 0.9, 0.1)
+    keep = ~TRUTH.ignored
+    found = pose.Predictions(TRUTH.images.ids[TRUTH.image][keep], keypoints[keep], np.ones(keep.sum()))
+    scores = pose.evaluate(TRUTH, found).metrics
+    assert 0.7 < scores["licc"] == scores["licc_intact_baseline"] < 1 and scores["licc_residual_ends"] == 0

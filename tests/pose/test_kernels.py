@@ -85,6 +85,8 @@ def test_licc_worked_example():
     visibility[[5, 7, 19, 13]] = 2
     confidences[[7, 17, 19, 9, 13, 21]] = 0.9, 0.2, 0.6, 0.7, 0.5, 0.5
     expected = {"licc": 1 / 3, "licc_matched": 1 / 3, "licc_all_keypoints": 2 / 4, "licc_tie_share": 1 / 3}
+    # Assuming intact limbs is right about the elbow and the knee, and wrong about the forearm's end.
+    expected |= {"licc_intact_baseline": 2 / 3, "licc_residual_ends": 0}
     assert pose.licc(confidences, visibility) == pytest.approx(expected)
 
 

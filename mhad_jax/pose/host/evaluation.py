@@ -24,7 +24,7 @@ def evaluate_on_host(inputs: Inputs, distributed: bool = False) -> tuple[PoseRes
         if not (measures.finite.all() and np.isfinite(inputs.scores).all()):
             checks.refuse(checks.number_problems(inputs))
         checks.refuse(checks.sample_problems(inputs, sample))
-        matches = find_matches(processed(inputs, measures.corners, placement), placement, measures)
+        matches = find_matches(processed(inputs, placement), placement, measures)
         summaries, arrays = curves.score(matches)
         if (crowding := inputs.truth.crowding) is not None:
             for level, name in enumerate(CROWDING_FIGURES):

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -14,26 +16,27 @@ from mhad_jax.core.parallel.tiling import Rows, map_rows, padded, padded_size
 from mhad_jax.pose.host.ranking import detections_per_tile, pairs_per_tile
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels import nms
+from mhad_jax.pose.kernels.oks import extent
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.schema import Schema
 
 _PAIRS_AT_ONCE, _ROWS_AT_ONCE = 2**17, 2**12
 
 
-def processed(inputs: Inputs, corners: np.ndarray, placement: Placement) -> Inputs:
+def processed(inputs: Inputs, placement: Placement) -> Inputs:
     """With new scores, and without the detections that are suppressed or dropped."""
     protocol, boxes = inputs.protocol, inputs.detections.boxes
     if (protocol.rescore, protocol.nms, protocol.rules) == (None, None, "pycocotools") or not len(inputs.image):
         return dataclasses.replace(inputs, protocol=protocol.matching, ignored=protocol.ignored(inputs.truth))
-    rows = [Rows(inputs.keypoints), Rows(inputs.scores), Rows(np.empty((len(corners), 0)) if boxes is None else boxes)]
-    settings = len(inputs.truth.schema), protocol
-    scores, areas, has_confidence = map_rows(_describe, rows, placement, settings, tile=detections_per_tile(inputs))
+    boxes = np.empty((len(inputs.image), 0)) if boxes is None else boxes
+    rows, settings = [Rows(inputs.keypoints), Rows(inputs.scores), Rows(boxes)], (inputs.truth.schema, protocol)
+    scores, areas, corners, is_sure = map_rows(_describe, rows, placement, settings, tile=detections_per_tile(inputs))
     kept = inputs.is_scored
     if protocol.nms == "oks":
         kept = _survivors(inputs, scores, areas, corners, placement)
     elif protocol.nms == "soft_oks":
         kept = _soft_survivors(inputs, scores, areas)
-    kept = kept & has_confidence if protocol.rules == "xtcocotools" else kept
+    kept = kept & is_sure if protocol.rules == "xtcocotools" else kept
     changes = {"is_scored": kept, "new_scores": scores, "ignored": protocol.ignored(inputs.truth)}
     return dataclasses.replace(inputs, protocol=protocol.matching, **changes)
 
@@ -45,7 +48,7 @@ def _survivors(
     order = np.flatnonzero(inputs.is_scored)
     order = order[descending(scores[order])]
     order = order[ascending(inputs.image[order])]
-    better, worse = (order[x] for x in _close_pairs(inputs, inputs.image[order], areas[order], corners[order]))
+    better, worse = (order[x] for x in _close_pairs(inputs.image[order], corners[order]))
     rows = [Rows(inputs.keypoints, better), Rows(inputs.keypoints, worse), Rows((areas[better] + areas[worse]) / 2)]
     settings = inputs.truth.schema, inputs.protocol.nms_threshold
     overlap = map_rows(_overlap, rows, placement, settings, tile=pairs_per_tile(inputs))
@@ -61,12 +64,9 @@ def _survivors(
     return kept
 
 
-def _close_pairs(inputs: Inputs, image: np.ndarray, areas: np.ndarray, corners: np.ndarray) -> tuple[Any, Any]:
-    """Positions of the pairs in one image whose extents are near enough for one keypoint to reach the threshold."""
-    threshold, sigma = inputs.protocol.nms_threshold, max(inputs.truth.schema.sigmas)
-    # The radius for the mean of two areas is at most the sum of these.
-    margin = 2 * sigma * np.sqrt(-(np.log(threshold) - 1e-5) * (np.abs(areas) + 1e-9))
-    left, top, right, bottom = (corners[:, i] + (margin if i > 1 else -margin) for i in range(4))
+def _close_pairs(image: np.ndarray, corners: np.ndarray) -> tuple[Any, Any]:
+    """Positions of the pairs in one image whose rectangles meet."""
+    left, top, right, bottom = np.ascontiguousarray(corners.T)
     later = image.searchsorted(image, side="right") - np.arange(1, len(image) + 1)
     cuts = np.cumsum(later).searchsorted(np.arange(_PAIRS_AT_ONCE, later.sum(), _PAIRS_AT_ONCE))
     firsts, seconds = [], []
@@ -99,10 +99,25 @@ def _soft_survivors(inputs: Inputs, scores: np.ndarray, areas: np.ndarray) -> np
 
 
 @functools.partial(jax.jit, static_argnames="settings")
-def _describe(keypoints: Array, scores: Array, boxes: Array, settings: tuple[int, Protocol]) -> tuple[Array, ...]:
-    poses, protocol = keypoints[:, : settings[0]], settings[1]
+def _describe(keypoints: Array, scores: Array, boxes: Array, settings: tuple[Schema, Protocol]) -> tuple[Array, ...]:
+    schema, protocol = settings
+    poses = keypoints[:, : len(schema)]
     areas = nms.nms_areas(poses, boxes if boxes.size else None, protocol.input_size if protocol.nms else None)
-    return nms.rescored(poses, scores, protocol), areas, nms.has_confidence(poses)
+    corners = _reach(poses, areas, schema, protocol.nms_threshold)
+    return nms.rescored(poses, scores, protocol), areas, corners, nms.has_confidence(poses)
+
+
+def _reach(poses: Array, areas: Array, schema: Schema, threshold: float) -> Array:
+    """Rectangles that meet for any two poses whose OKS is above the threshold.
+
+    All their keypoints together then lose less than `allowance`, so of the few with the smallest sigmas one is close.
+    """
+    allowance = len(schema) * (1 - threshold + 1e-6)
+    few = np.argsort(schema.sigmas)[: math.ceil(2 * allowance)]
+    sigma, least_similarity = schema.sigmas[few[-1]], max(1 - allowance / len(few), 1e-300)
+    # The radius for the mean of two areas is at most the sum of these.
+    margin = 2 * sigma * jnp.sqrt(-math.log(least_similarity) * (jnp.abs(areas) + 1e-9))
+    return extent(poses[:, few])[0] + margin[:, None] * np.array([[-1, -1, 1, 1]])
 
 
 @functools.partial(jax.jit, static_argnames="settings")

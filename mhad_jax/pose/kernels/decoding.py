@@ -142,6 +142,7 @@ def _decode_simcc(x: Array, y: Array, split_ratio: Array) -> Array:
     (column, across), (row, down) = (_first_maximum(each.reshape(-1, each.shape[-1])) for each in as_floats(x, y))
     confidence = jnp.minimum(across, down)
     points = jnp.where((confidence > 0)[:, None], jnp.stack([column, row], -1), -1) / split_ratio
+    points = jnp.where(jnp.isnan(confidence)[:, None], jnp.nan, points)
     return jnp.column_stack([points.astype(confidence.dtype), confidence]).reshape(*x.shape[:-1], 3)
 
 
@@ -150,7 +151,7 @@ def _decode_simcc(x: Array, y: Array, split_ratio: Array) -> Array:
 def _decode_heatmaps(heatmaps: Array, size: tuple[int, int], method: Method, blur_kernel: int) -> Array:
     height, width = heatmaps.shape[-2:]
     (maps,) = as_floats(heatmaps.reshape(-1, height, width))
-    position, peak = _first_maximum(maps.reshape(len(maps), height * width), width)
+    position, peak = _first_maximum(maps.reshape(len(maps), height * width))
     y, x = jnp.divmod(position, width)
     if method == "msra":
         step = _quarter_step(maps, y, x)
@@ -163,14 +164,23 @@ def _decode_heatmaps(heatmaps: Array, size: tuple[int, int], method: Method, blu
     return jnp.column_stack([points, peak]).reshape(*heatmaps.shape[:-2], 3)
 
 
-def _first_maximum(rows: Array, block: int | None = None) -> tuple[Array, Array]:
-    """Plain maxima of short blocks run at memory bandwidth, which an argmax does not."""
-    block = block or max(size for size in range(1, 65) if not rows.shape[1] % size)
-    blocks = rows.reshape(len(rows), rows.shape[1] // block, block)
-    greatest = fence(blocks.max(-1))
-    first = greatest.argmax(-1).astype(jnp.int32)
-    within = jnp.take_along_axis(blocks, first[:, None, None], 1, mode="promise_in_bounds")[:, 0]
-    return first * block + within.argmax(-1).astype(jnp.int32), within.max(-1)
+def _first_maximum(rows: Array) -> tuple[Array, Array]:
+    """Its position and its value, which is NaN if any is."""
+    position, peak = _search(rows)
+    # On a CPU, a maximum passes over NaN. A sum does not.
+    flagged = lax.platform_dependent(cpu=lambda: fence(rows.sum(-1)), default=lambda: peak)
+    return position, jnp.where(jnp.isnan(flagged), jnp.nan, peak)
+
+
+def _search(rows: Array) -> tuple[Array, Array]:
+    """Narrows down block by block: plain maxima run at memory bandwidth, which an argmax does not."""
+    parts = max(count for count in range(1, 17) if not rows.shape[1] % count)
+    if parts in (1, rows.shape[1]):
+        return rows.argmax(-1).astype(jnp.int32), rows.max(-1)
+    blocks = rows.reshape(len(rows), parts, rows.shape[1] // parts)
+    first = fence(blocks.max(-1)).argmax(-1).astype(jnp.int32)
+    within, peak = _search(jnp.take_along_axis(blocks, first[:, None, None], 1, mode="promise_in_bounds")[:, 0])
+    return first * blocks.shape[2] + within, peak
 
 
 def _quarter_step(maps: Array, y: Array, x: Array) -> Array:
