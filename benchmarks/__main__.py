@@ -16,8 +16,8 @@ from absl import app, flags
 
 from benchmarks import model_cases, motion_cases, peers, pose_cases, topdown_cases
 from benchmarks.timing import OURS, Row, silenced
-from mhad_jax.report.plotting import BLUE, GREY, VERMILION, Picture, drawing
-from mhad_jax.report.table import Table
+from mhad_jax.io.plotting import BLUE, GREY, VERMILION, Picture, drawing
+from mhad_jax.report.tables.table import Table
 
 SUITES = {"pose": pose_cases, "topdown": topdown_cases, "motion": motion_cases, "models": model_cases}
 _SUITES = flags.DEFINE_list("suites", list(SUITES), f"Which of {', '.join(SUITES)} to run.")

@@ -7,7 +7,13 @@ import pytest
 from jaxtyping import install_import_hook
 
 # The kernels' shape annotations are enforced, and so is explicit broadcasting of ranks.
-KERNELS = ("motion.metrics", "motion.baselines", "pose.kernels.oks", "pose.kernels.matching", "pose.kernels.precision")
+KERNELS = (
+    "motion.kernels.errors",
+    "motion.kernels.baselines",
+    "pose.kernels.oks",
+    "pose.kernels.matching",
+    "pose.kernels.precision",
+)
 install_import_hook([f"mhad_jax.{name}" for name in KERNELS], "beartype.beartype")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -103,7 +103,7 @@ def test_a_slow_report_does_not_make_the_others_give_up(member, tmp_path):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_dead_process_fails_the_other(victim, member, tmp_path):
     dying = (
-        "import os, sys, mhad_jax.motion.totals as totals; from mhad_jax.cli.main import main; "
+        "import os, sys, mhad_jax.motion.passes.totals as totals; from mhad_jax.cli.main import main; "
         "totals.run_tiles = lambda *a, **k: os._exit(9); main(sys.argv[1:])"
     )
     starts = [("-c", dying) if number == victim else ("-m", "mhad_jax") for number in (0, 1)]

@@ -52,7 +52,7 @@ def _adapt(options: Options, subjects: list[int], folder: Path) -> None:
     from mhad_jax.data.recordings import read_recordings
     from mhad_jax.data.utd_mhad import read_split
     from mhad_jax.data.windows import Recording
-    from mhad_jax.report.training_tables import adaptation_tables
+    from mhad_jax.report.tables.training import adaptation_tables
     from mhad_jax.training import adaptation, studies
 
     notes: list[str] = []

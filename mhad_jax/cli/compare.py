@@ -33,7 +33,7 @@ def run(options: Options) -> None:
     options.forbid(() if options.report else ("show_labels",), "without --report")
     outputs.check(options, files.values())
     runtime.start(options, accelerators="if asked" if options.ground_truth else "yes")
-    from mhad_jax.report import comparison_tables
+    from mhad_jax.report.tables import comparison as comparison_tables
 
     bootstrap = {"resamples": options.resamples, "seed": options.seed, "confidence": options.confidence}
     comparison, report = (_pose if options.ground_truth else _motion)(options, files, bootstrap)

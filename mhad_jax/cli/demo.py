@@ -20,7 +20,8 @@ def run(options: Options) -> None:
     from mhad_jax.data.synthetic_motion import synthetic_recordings
     from mhad_jax.data.synthetic_poses import synthetic_poses
     from mhad_jax.data.windows import cut_windows
-    from mhad_jax.report import motion_tables, pose_tables
+    from mhad_jax.report.tables import motion as motion_tables
+    from mhad_jax.report.tables import pose as pose_tables
 
     windows = cut_windows(synthetic_recordings())
     moved = motion.evaluate(

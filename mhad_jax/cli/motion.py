@@ -24,7 +24,7 @@ def run(options: Options) -> None:
     outputs.check(options)
     distributed = runtime.start(options)
     from mhad_jax import motion
-    from mhad_jax.report import motion_tables
+    from mhad_jax.report.tables import motion as motion_tables
 
     reference = motion_data.reference(options)
     predictions = _model_predictions(options, reference) if options.checkpoint else options.predictions
@@ -40,7 +40,7 @@ def run(options: Options) -> None:
 
 def _model_predictions(options: Options, reference: motion_data.Reference) -> Any:
     from mhad_jax import training
-    from mhad_jax.motion.inputs import Sequences
+    from mhad_jax.motion.inputs.sequences import Sequences
 
     options.forbid(("predictions", "prediction_unit"), "with --checkpoint")
     if reference.arguments["observed"] is None:

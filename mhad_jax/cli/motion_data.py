@@ -66,7 +66,7 @@ def reference(options: Options) -> Reference:
     import numpy as np
 
     from mhad_jax.io.arrays import read_npz
-    from mhad_jax.motion.inputs import Sequences
+    from mhad_jax.motion.inputs.sequences import Sequences
 
     arguments = {"metrics": options.metrics, "prediction_unit": options.prediction_unit, "layout": options.layout}
     if options.given("data"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike, check_outputs, real_path, write_texts
-from mhad_jax.report.table import Table, terminal_text
+from mhad_jax.report.tables.table import Table, terminal_text
 
 if TYPE_CHECKING:
     from mhad_jax.core.results import Result

@@ -24,7 +24,7 @@ def run(options: Options) -> None:
     outputs.check(options)
     distributed = runtime.start(options, accelerators="if asked")
     from mhad_jax import pose
-    from mhad_jax.report import pose_tables
+    from mhad_jax.report.tables import pose as pose_tables
 
     truth = pose_data.read_truth(options)
     found = pose.read_predictions(options.predictions, category=truth.chosen_category, **pose_data.reading(options))

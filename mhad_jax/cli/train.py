@@ -35,7 +35,7 @@ def run(options: Options) -> None:
     outputs.check(options)
     runtime.start(options)
     from mhad_jax import training
-    from mhad_jax.report.training_tables import training_tables
+    from mhad_jax.report.tables.training import training_tables
 
     held_out = ["subjects=[1, 3, 5]", "validation_subjects=[7]"] if options.validate else []
     config = training.load_config(training.TrainConfig, options.config, overrides(options) + held_out)

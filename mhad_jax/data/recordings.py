@@ -7,9 +7,9 @@ from mhad_jax.core.files import PathLike
 from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import WINDOW_FRAMES, Recording
 from mhad_jax.io.arrays import read_array
-from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.slips import check_metres, state_unit
-from mhad_jax.motion.units import prediction_scale
+from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.inputs.slips import check_metres, state_unit
+from mhad_jax.motion.inputs.units import prediction_scale
 
 
 def read_recordings(path: PathLike, *, unit: str | None = None, layout: str | None = None) -> list[Recording]:

@@ -11,9 +11,9 @@ from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import ratio
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.motion.baselines import zero_velocity
-from mhad_jax.motion.metrics import check_metrics, summed_error
-from mhad_jax.motion.shapes import joint_weights
+from mhad_jax.motion.kernels.baselines import zero_velocity
+from mhad_jax.motion.kernels.errors import check_metrics, summed_error
+from mhad_jax.motion.kernels.shapes import joint_weights
 
 
 @jax.tree_util.register_dataclass

@@ -8,7 +8,7 @@ import numpy as np
 from mhad_jax.core.comparison import Bootstrap, Comparison, Samples, rank_submissions
 from mhad_jax.core.errors import InputError
 from mhad_jax.motion.evaluation import checked_label, evaluate
-from mhad_jax.motion.inputs import Sequences
+from mhad_jax.motion.inputs.sequences import Sequences
 from mhad_jax.motion.result import MotionResult
 
 BASELINE = "zero velocity"

@@ -11,14 +11,14 @@ from mhad_jax.core.files import file_name
 from mhad_jax.core.parallel.distributed import check_same_input
 from mhad_jax.io.arrays import to_host
 from mhad_jax.io.ids import as_text
-from mhad_jax.motion import slips, units
-from mhad_jax.motion.baselines import ZERO_VELOCITY
-from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.metrics import check_metrics
-from mhad_jax.motion.one_pass import Wanted
+from mhad_jax.motion.inputs import slips, units
+from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.kernels.baselines import ZERO_VELOCITY
+from mhad_jax.motion.kernels.errors import check_metrics
+from mhad_jax.motion.kernels.shapes import check_coordinates
+from mhad_jax.motion.passes.one_pass import Wanted
+from mhad_jax.motion.passes.totals import ErrorTotals, total_errors
 from mhad_jax.motion.result import MotionResult, at_horizons
-from mhad_jax.motion.shapes import check_coordinates
-from mhad_jax.motion.totals import ErrorTotals, total_errors
 
 _WINDOW_HINT = "; the test split has 16,630 windows, or 16,200 with `skip_last_window` (--skip_last_window)"
 

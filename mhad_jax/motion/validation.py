@@ -5,9 +5,9 @@ from typing import Any
 from mhad_jax.core.errors import InputError
 from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import TARGET_FRAMES
-from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.slips import check_metres, state_unit
-from mhad_jax.motion.units import prediction_scale
+from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.inputs.slips import check_metres, state_unit
+from mhad_jax.motion.inputs.units import prediction_scale
 
 
 def validate(

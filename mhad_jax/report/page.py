@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import jinja2
 
 from mhad_jax import __version__
-from mhad_jax.report.plotting import Picture
-from mhad_jax.report.table import Table
+from mhad_jax.io.plotting import Picture
+from mhad_jax.report.tables.table import Table
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,22 +9,20 @@ import numpy as np
 
 from mhad_jax.core.comparison import Comparison
 from mhad_jax.core.files import PathLike
+from mhad_jax.io.plotting import Picture
 from mhad_jax.motion.evaluation import read_inputs
 from mhad_jax.motion.result import MotionResult
 from mhad_jax.pose.analysis.breakdown import analyse
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.report import (
-    comparison_figures,
-    comparison_tables,
-    motion_figures,
-    motion_tables,
-    page,
-    pose_figures,
-    pose_tables,
-)
+from mhad_jax.report import page
+from mhad_jax.report.figures import comparison as comparison_figures
+from mhad_jax.report.figures import motion as motion_figures
+from mhad_jax.report.figures import pose as pose_figures
 from mhad_jax.report.names import display_name
 from mhad_jax.report.page import Section
-from mhad_jax.report.plotting import Picture
+from mhad_jax.report.tables import comparison as comparison_tables
+from mhad_jax.report.tables import motion as motion_tables
+from mhad_jax.report.tables import pose as pose_tables
 
 
 def pose_section(

@@ -15,7 +15,7 @@ from jaxtyping import Array
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.data.windows import Recording
-from mhad_jax.motion.slips import check_metres
+from mhad_jax.motion.inputs.slips import check_metres
 from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.config import AdaptConfig
 from mhad_jax.training.loop import Anchor, Recipe, run_steps, split_model

@@ -15,9 +15,9 @@ from mhad_jax.core.parallel.tiling import Rows, aligned, map_rows
 from mhad_jax.data.skeleton import JOINTS
 from mhad_jax.data.windows import OBSERVED_FRAMES, Windows
 from mhad_jax.models import MotionModel
-from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.slips import check_metres, state_unit
-from mhad_jax.motion.units import prediction_scale
+from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.inputs.slips import check_metres, state_unit
+from mhad_jax.motion.inputs.units import prediction_scale
 
 _FEW_WINDOWS, _WINDOWS_PER_TILE = 128, 1024
 

@@ -23,12 +23,12 @@ from mhad_jax.core.results import Result
 from mhad_jax.data import utd_mhad
 from mhad_jax.data.windows import Recording, Windows, cut_windows
 from mhad_jax.models import build_model
-from mhad_jax.report.training_figures import loss_curve
 from mhad_jax.training import checkpoints
 from mhad_jax.training.checkpoints import Checkpoint, Description
 from mhad_jax.training.config import TrainConfig
 from mhad_jax.training.inference import score
 from mhad_jax.training.loop import Progress, Recipe, run_steps, split_model
+from mhad_jax.training.loss_curve import loss_curve
 from mhad_jax.training.sampling import Pool
 
 _LOG, _CURVE, _LOCK, _MARK = "metrics.jsonl", "loss.png", ".lock", ".mhad_jax_run"

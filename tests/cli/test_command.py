@@ -83,7 +83,7 @@ def test_a_loop_of_links(arrays, command, tmp_path):
 
 def test_a_mapped_file_that_is_cut_short_is_named(arrays):
     script = (
-        "import os, mhad_jax.motion.totals as totals; from mhad_jax.cli.main import run_and_exit; "
+        "import os, mhad_jax.motion.passes.totals as totals; from mhad_jax.cli.main import run_and_exit; "
         "run = totals.run_tiles; "
         f"totals.run_tiles = lambda *a, **k: os.truncate({str(arrays['predictions'])!r}, 0) or run(*a, **k); "
         "run_and_exit()"

@@ -197,8 +197,8 @@ def test_numpy_arguments_go_to_the_card(where, transfers):
 @pytest.mark.parametrize("options", OPTIONS[1:])
 def test_host_motion_goes_up_in_tiles(options, transfers, monkeypatch):
     expected = on_cpu(PREDICTIONS, TARGETS, observed=OBSERVED, **options)
-    monkeypatch.setattr("mhad_jax.motion.totals._SMALLEST_TILE_BYTES", 3600)
-    monkeypatch.setattr("mhad_jax.motion.totals._BUS_TILES", (16, 2))
+    monkeypatch.setattr("mhad_jax.motion.passes.totals._SMALLEST_TILE_BYTES", 3600)
+    monkeypatch.setattr("mhad_jax.motion.passes.totals._BUS_TILES", (16, 2))
     result = motion.evaluate(PREDICTIONS, TARGETS, observed=OBSERVED, **options)
     assert (transfers["up"], transfers["down"], result.devices) == (3 * 4 + ("joint_mask" in options), 1, 2)
     assert_same_tables(result, expected)

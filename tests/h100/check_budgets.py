@@ -9,8 +9,8 @@ from h100.compiler import cost
 
 from mhad_jax import motion, pose
 from mhad_jax.data.synthetic_poses import synthetic_poses
-from mhad_jax.motion.layouts import stated_axes
-from mhad_jax.motion.one_pass import Wanted, sum_and_sample, sum_errors
+from mhad_jax.motion.inputs.layouts import stated_axes
+from mhad_jax.motion.passes.one_pass import Wanted, sum_and_sample, sum_errors
 from mhad_jax.pose.device import evaluation
 from mhad_jax.pose.host import pairing
 from mhad_jax.pose.protocol import Protocol

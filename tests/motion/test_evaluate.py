@@ -118,5 +118,5 @@ def test_only_large_input_shows_a_progress_bar(command, tmp_path, monkeypatch):
     np.save(tmp_path / "frames.npy", sample(300)[0])
     files = {"targets": tmp_path / "frames.npy", "predictions": tmp_path / "frames.npy"}
     assert "Scoring" not in command("motion", **files)
-    monkeypatch.setattr("mhad_jax.motion.totals._LARGE_BYTES", 2**20)
+    monkeypatch.setattr("mhad_jax.motion.passes.totals._LARGE_BYTES", 2**20)
     assert "Scoring: 100%" in command("motion", **files)

@@ -270,6 +270,6 @@ def test_a_file_that_is_saved_again_while_it_is_scored(files, monkeypatch):
         os.utime(paths["predictions"], (0, 0))
         return run_tiles(*arguments, **options)
 
-    monkeypatch.setattr("mhad_jax.motion.totals.run_tiles", saving_first)
+    monkeypatch.setattr("mhad_jax.motion.passes.totals.run_tiles", saving_first)
     with pytest.raises(InputError, match="p.npy was changed"):
         motion.evaluate(**paths)

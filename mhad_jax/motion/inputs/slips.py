@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mhad_jax.core.errors import InputError
-from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.units import MILLIMETRES
+from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.inputs.units import MILLIMETRES
 
 _SAMPLED_SEQUENCES, _SAMPLED_FRAMES = 16, 31
 _LARGEST_BODY_METRES = 10

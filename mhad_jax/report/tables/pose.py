@@ -8,7 +8,7 @@ from mhad_jax.pose.kernels.licc import FIGURES
 from mhad_jax.pose.protocol import CROWDING_FIGURES
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.report.names import display_name
-from mhad_jax.report.table import Estimate, Table
+from mhad_jax.report.tables.table import Estimate, Table
 
 _ERRORS_CAPTION = (
     "Good: keypoint similarity of 0.85 or more. Jitter: 0.5 to 0.85. Inversion: on the other side's joint. "

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mhad_jax.report.plotting import Picture, drawing
+from mhad_jax.io.plotting import Picture, drawing
 
 
 def loss_curve(log: list[dict[str, Any]]) -> Picture:

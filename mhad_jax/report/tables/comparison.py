@@ -2,7 +2,7 @@
 
 from mhad_jax.core.comparison import Comparison, split_horizon
 from mhad_jax.report.names import display_name
-from mhad_jax.report.table import Estimate, Table
+from mhad_jax.report.tables.table import Estimate, Table
 
 
 def heading(comparison: Comparison) -> str:

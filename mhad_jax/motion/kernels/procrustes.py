@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
 from mhad_jax.core.numerics import as_floats, fence, reduce_together
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.motion.shapes import check_coordinates, check_shapes, joint_weights, weighted
+from mhad_jax.motion.kernels.shapes import check_coordinates, check_shapes, joint_weights, weighted
 
 Matrices = Float[Array, "D D *batch"]
 

@@ -1,6 +1,6 @@
 """Training and adaptation results as tables."""
 
-from mhad_jax.report.table import Table
+from mhad_jax.report.tables.table import Table
 from mhad_jax.training.run import TrainingResult
 from mhad_jax.training.studies import SCORES, TRANSFER, AdaptationResult
 

@@ -5,7 +5,7 @@ from typing import Any
 from mhad_jax.data.skeleton import ACTIONS, JOINTS
 from mhad_jax.motion.result import MotionResult
 from mhad_jax.report.names import display_name
-from mhad_jax.report.table import Table
+from mhad_jax.report.tables.table import Table
 
 HORIZON_TITLES = {"up_to_frame": "Mean error up to each frame", "at_frame": "Error at each frame alone"}
 

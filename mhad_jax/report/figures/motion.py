@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from mhad_jax.data.skeleton import PARENTS
+from mhad_jax.io.plotting import BLUE, GREY, VERMILION, Picture, drawing
+from mhad_jax.motion.inputs.units import prediction_scale
 from mhad_jax.motion.result import MotionResult
-from mhad_jax.motion.units import prediction_scale
-from mhad_jax.report.motion_tables import HORIZON_TITLES, label_name
 from mhad_jax.report.names import display_name
-from mhad_jax.report.plotting import BLUE, GREY, VERMILION, Picture, drawing
+from mhad_jax.report.tables.motion import HORIZON_TITLES, label_name
 
 _MOST_BARS = 60
 _DRAWN_FRAMES = 5

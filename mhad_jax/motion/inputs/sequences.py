@@ -10,7 +10,7 @@ import numpy as np
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import Stamp
 from mhad_jax.io.arrays import read_array, to_array
-from mhad_jax.motion.layouts import Axes, evident_axes, stated_axes
+from mhad_jax.motion.inputs.layouts import Axes, evident_axes, stated_axes
 
 
 @dataclasses.dataclass(frozen=True)

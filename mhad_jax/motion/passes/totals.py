@@ -14,12 +14,12 @@ from mhad_jax.core.numerics import float_dtype
 from mhad_jax.core.parallel.devices import Placement, beside, has_float64, on_accelerator, own_settings, sent_to
 from mhad_jax.core.parallel.tiling import Rows, run_tiles
 from mhad_jax.core.progress import progress_bar
-from mhad_jax.motion import slips
-from mhad_jax.motion.baselines import zero_velocity
-from mhad_jax.motion.inputs import Sequences
-from mhad_jax.motion.layouts import stated_axes
-from mhad_jax.motion.metrics import mean_error, summed_error
-from mhad_jax.motion.one_pass import Sums, Wanted, sources_of, sum_and_sample, sum_errors
+from mhad_jax.motion.inputs import slips
+from mhad_jax.motion.inputs.layouts import stated_axes
+from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.kernels.baselines import zero_velocity
+from mhad_jax.motion.kernels.errors import mean_error, summed_error
+from mhad_jax.motion.passes.one_pass import Sums, Wanted, sources_of, sum_and_sample, sum_errors
 
 _SMALLEST_TILE_BYTES = 2**19
 _LARGE_BYTES = 2**28

@@ -1,8 +1,8 @@
 """Figures of a comparison."""
 
 from mhad_jax.core.comparison import Comparison
+from mhad_jax.io.plotting import BLUE, Picture, drawing
 from mhad_jax.report.names import display_name
-from mhad_jax.report.plotting import BLUE, Picture, drawing
 
 
 def intervals(comparison: Comparison) -> Picture:

@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.lines import Line2D
 from PIL import Image
 
+from mhad_jax.io.plotting import BLUE, GREY, ORANGE, PURPLE, SKY, VERMILION, Picture, drawing
 from mhad_jax.pose.analysis.breakdown import Case
 from mhad_jax.pose.analysis.localisation import KINDS
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.protocol import RECALL_LEVELS
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema
-from mhad_jax.report.plotting import BLUE, GREY, ORANGE, PURPLE, SKY, VERMILION, Picture, drawing
 
 _MOST_BARS = 30
 

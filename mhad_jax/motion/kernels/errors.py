@@ -21,8 +21,8 @@ from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, fence, safe_sqrt
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.motion.procrustes import squares_after_alignment
-from mhad_jax.motion.shapes import check_coordinates, check_shapes, joint_weights, weighted
+from mhad_jax.motion.kernels.procrustes import squares_after_alignment
+from mhad_jax.motion.kernels.shapes import check_coordinates, check_shapes, joint_weights, weighted
 
 Per = Literal["sequence", "frame", "joint"]
 Sequences = Real[ArrayLike, "*batch T K D"]

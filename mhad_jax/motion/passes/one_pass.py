@@ -11,10 +11,10 @@ from jaxtyping import Array
 from mhad_jax.core.numerics import reduce_together
 from mhad_jax.core.parallel.devices import Parcel
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.motion import slips
-from mhad_jax.motion.baselines import ZERO_VELOCITY, zero_velocity
-from mhad_jax.motion.layouts import Axes
-from mhad_jax.motion.metrics import joint_errors
+from mhad_jax.motion.inputs import slips
+from mhad_jax.motion.inputs.layouts import Axes
+from mhad_jax.motion.kernels.baselines import ZERO_VELOCITY, zero_velocity
+from mhad_jax.motion.kernels.errors import joint_errors
 
 _BLOCK = 16
 

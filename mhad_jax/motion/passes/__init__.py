@@ -1,0 +1,1 @@
+"""Running the kernels over arrays of any size, wherever they are."""
