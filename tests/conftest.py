@@ -8,7 +8,8 @@ from jaxtyping import install_import_hook
 
 # The kernels' shape annotations are enforced, and so is explicit broadcasting of ranks.
 KERNELS = (
-    "motion.kernels.errors",
+    "motion.metrics",
+    "motion.sampled",
     "motion.kernels.baselines",
     "pose.kernels.oks",
     "pose.kernels.matching",
@@ -86,6 +87,33 @@ def synthetic_files(tmp_path_factory):
         name = f"a{each.action}_s{each.subject}_t{each.trial}_skeleton.mat"
         scipy.io.savemat(folder / name, {"d_skel": each.frames.transpose(1, 2, 0)})
     return folder, {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="session")
+def described(tmp_path_factory):
+    """A synthetic data set in millimetres, with its own order of joints, window lengths and names."""
+    import numpy as np
+
+    from mhad_jax.data.synthetic_motion import synthetic_recordings
+    from mhad_jax.data.utd_mhad import UTD_MHAD
+
+    folder, skeleton = tmp_path_factory.mktemp("described"), UTD_MHAD.signature.skeleton
+    for each in synthetic_recordings(range(1, 6), actions=2, trials=2, frames=24):
+        action = ("sit_to_stand", "wave")[each.action - 1]
+        np.save(folder / f"s{each.subject:02d}_{action}_t{each.trial}.npy", 1000 * each.frames[:, ::-1])
+    np.save(folder / "s02_brief_t2.npy", 1000 * each.frames[:5, ::-1])
+    (folder / "dataset.toml").write_text(f"""
+        name = "Synthetic"
+        unit = "mm"
+        recordings = "s{{subject}}_{{action}}_t{{trial}}.npy"
+        observed_frames = 4
+        target_frames = 5
+        frame_rate = 25
+        joints = {[name.title().replace(" ", "") for name in skeleton.joints[::-1]]}
+        parents = {[19 - parent if parent >= 0 else -1 for parent in skeleton.parents[::-1]]}
+        splits = {{ train = [1, 3, 5], validation = [5], test = [2, 4] }}
+    """)
+    return folder / "dataset.toml"
 
 
 @pytest.fixture

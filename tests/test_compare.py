@@ -6,11 +6,12 @@ import pytest
 from references import licc_by_loops, people_paired_by, pycocotools
 
 from mhad_jax import motion, pose
-from mhad_jax.core.comparison import Bootstrap
+from mhad_jax.core.bootstrap import Bootstrap
+from mhad_jax.core.task import Units
 from mhad_jax.data.synthetic_poses import synthetic_poses
-from mhad_jax.motion.comparison import resampled_means
+from mhad_jax.motion.result import Sums
+from mhad_jax.motion.task import resampled
 from mhad_jax.pose.analysis.units import independent_units
-from mhad_jax.pose.comparison import resampled_scores
 
 
 def test_a_resample_scores_like_repeated_images(write_json):
@@ -25,9 +26,7 @@ def test_a_resample_scores_like_repeated_images(write_json):
     unit, name = independent_units(labels)
     assert (name, unit.max()) == ("video", 11)
     bootstrap = Bootstrap(100)
-    samples = resampled_scores(
-        pose.evaluate(labels, pose.read_predictions(write_json("dt.json", results))), unit, bootstrap
-    )
+    samples = (task := pose.PoseTask(labels)).resample(task.score(write_json("dt.json", results)), bootstrap)
     for resample, counts in enumerate(next(bootstrap.counts(12))[:4]):
         drawn = list(enumerate(np.repeat(sample.image_ids, counts[unit]).tolist()))
         people, found = (
@@ -68,7 +67,8 @@ def test_motion_intervals_cover_where_windows_as_units_would_not():
         errors = (rng.gamma(3, 1 / 3, 108)[unit] * rng.gamma(9, 1 / 9, len(unit)))[:, None]
         bootstrap = Bootstrap(200, seed)
         intervals = [
-            bootstrap.interval(resampled_means(errors, each, bootstrap)) for each in (unit, np.arange(len(unit)))
+            bootstrap.interval(resampled(Sums(errors, errors**0), Units(each, ""), bootstrap).at_frame)
+            for each in (unit, np.arange(len(unit)))
         ]
         covered.append([low <= 1 <= high for low, high in intervals])
     by_unit, by_window = np.mean(covered, axis=0)

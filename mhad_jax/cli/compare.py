@@ -1,6 +1,7 @@
 """mhad-jax compare --ground_truth=GT.json A.json B.json ...
-mhad-jax compare --data=DIR A.npy B.npy ...
+mhad-jax compare --data=DATA A.npy B.npy ...
 mhad-jax compare --targets=T.npy [--observed=O.npy --labels=L.npz] A.npy B.npy ...
+mhad-jax compare --manifest=benchmark.toml    (with test sets of its own: the whole table)
 """
 
 from typing import TYPE_CHECKING, Any
@@ -10,15 +11,21 @@ from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
-    from mhad_jax.core.comparison import Comparison
+    from mhad_jax.leaderboard import Manifest
+
+_FOR_THE_TABLE = ("intervals", "order", "fresh")
 
 
 def define(options: Options) -> None:
     options.takes_files = True
-    options.text("manifest", "A TOML file of submissions with their method, backbone, input_size and training_set.")
+    options.text("manifest", "A TOML file of submissions and, if you like, test sets.")
     options.integer("resamples", "Bootstrap resamples; 0 for no intervals.", 1000)
     options.integer("seed", "Seeds the resamples.", 0)
     options.number("confidence", "The intervals' level.", 0.95)
+    pose_data.define_resampling(options)
+    options.switch("intervals", "For the whole table: show intervals, as --resamples does too.")
+    options.choice("order", ("score", "manifest"), "For the whole table: the order of its rows.", "score")
+    options.switch("fresh", "For the whole table: neither use nor keep earlier scores.")
     outputs.define(options, "report", "markdown", "csv", "latex")
     options.switch("show_labels", "With --report: draw examples, which reveal the ground truth.")
     pose_data.define(options)
@@ -26,64 +33,71 @@ def define(options: Options) -> None:
 
 
 def run(options: Options) -> None:
-    from mhad_jax.cli.manifest import named_submissions
+    from mhad_jax.leaderboard import read_manifest
 
-    submissions = named_submissions(options.files, options.manifest)
-    files = {name: submission.file for name, submission in submissions.items()}
-    options.forbid(() if options.report else ("show_labels",), "without --report")
-    outputs.check(options, files.values())
+    manifest = read_manifest(options.manifest, options.files)
+    if not manifest.submissions:
+        raise InputError("name the submissions' files, or give --manifest")
+    outputs.check(options, manifest.inputs())
+    failures = (_whole_table if manifest.test_sets else _one_test_set)(options, manifest)
+    if failures:
+        raise InputError("these could not be scored:" + "".join(f"\n  {reason}" for reason in failures))
+
+
+def _whole_table(options: Options, manifest: "Manifest") -> list[str]:
+    flags = "ground_truth", "show_labels", "resample_by", *pose_data.FLAGS, *motion_data.FLAGS
+    options.forbid(flags, "with a manifest that has test sets; set it there")
+    runtime.start(options, accelerators="if asked" if all(x.kind == "pose" for x in manifest.test_sets) else "yes")
+    from mhad_jax.leaderboard import score_manifest
+    from mhad_jax.report.tables import board as board_tables
+
+    folder = None if options.fresh else runtime.private_cache()
+    board = score_manifest(
+        manifest,
+        resamples=options.resamples if options.intervals or options.given("resamples") else 0,
+        seed=options.seed,
+        confidence=options.confidence,
+        ranked=options.order == "score",
+        cache=folder and folder / "scores",
+    )
+    tables = board_tables.tables(board)
+    outputs.publish(options, board, outputs.BOARD_HEADING, tables, tables[:1])
+    return [reason for own in board.failures.values() for reason in own.values()]
+
+
+def _one_test_set(options: Options, manifest: "Manifest") -> list[str]:
+    options.forbid(_FOR_THE_TABLE, "without test sets in the manifest")
+    options.forbid(() if options.report else ("show_labels", "fields"), "without --report")
+    if not (options.ground_truth or options.data or options.targets):
+        raise InputError("give --ground_truth for poses, or --data or --targets for motion")
+    options.forbid(
+        *(
+            (motion_data.FLAGS, "with --ground_truth")
+            if options.ground_truth
+            else (pose_data.FLAGS, "without --ground_truth")
+        )
+    )
+    test_set: Any = (pose_data if options.ground_truth else motion_data).test_set(options)
     runtime.start(options, accelerators="if asked" if options.ground_truth else "yes")
+    from mhad_jax.core.bootstrap import Bootstrap
+    from mhad_jax.core.comparison import rank
+    from mhad_jax.leaderboard.scoring import scorecards_of, settled_task
     from mhad_jax.report.tables import comparison as comparison_tables
 
-    bootstrap = {"resamples": options.resamples, "seed": options.seed, "confidence": options.confidence}
-    comparison, report = (_pose if options.ground_truth else _motion)(options, files, bootstrap)
-    comparison = comparison.with_details({name: submission.details for name, submission in submissions.items()})
-    boards = comparison_tables.leaderboards(comparison)
+    bootstrap, listed = Bootstrap(options.resamples, options.seed, options.confidence), list(manifest.submissions)
+    task, drawn = settled_task(test_set, listed), None
+    if options.report:
+        from mhad_jax.report import page, sections
+
+        task = task if options.ground_truth else test_set.varied(task, {"by_joint": True, "per_sequence": True})
+        scored = {each.name: (test_set.varied(task, each.settings_for(test_set)), each.files[""]) for each in listed}
+        drawn = sections.ComparisonReport(options.show_labels or bool(options.photographs), options.photographs, scored)
+    outcomes = scorecards_of(test_set, task, listed, bootstrap, on_result=drawn.add if drawn else None)
+    comparison = rank(task, outcomes, bootstrap).with_details({each.name: each.details for each in listed})
     outputs.publish(
         *(options, comparison, comparison_tables.heading(comparison), comparison_tables.tables(comparison)),
-        report=lambda: report.render(comparison),
-        markdown=lambda: "\n".join(board.to_markdown() for board in boards),
+        comparison_tables.leaderboards(comparison),
+        report=lambda: page.render(drawn.sections(comparison) if drawn else []),
         csv=comparison_tables.leaderboard(comparison, list(comparison.units)).to_csv,
-        latex=lambda: "\n".join(board.to_latex() for board in boards),
     )
-    if comparison.failures:
-        raise InputError("the others were scored, but not: " + "; ".join(comparison.failures.values()))
-
-
-def _pose(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) -> tuple["Comparison", Any]:
-    from mhad_jax import pose
-
-    options.forbid(motion_data.FLAGS, "with --ground_truth")
-    report = None
-    if options.report:
-        from mhad_jax.report.sections import PoseComparisonReport
-
-        report = PoseComparisonReport(options.photographs, options.show_labels or bool(options.photographs))
-    else:
-        options.forbid(("fields",), "without --report")
-    arguments: dict[str, Any] = bootstrap | pose_data.arguments(options) | {"reading": pose_data.reading(options)}
-    return pose.compare(
-        pose_data.read_truth(options), files, on_result=report.add if report else None, **arguments
-    ), report
-
-
-def _motion(options: Options, files: dict[str, str], bootstrap: dict[str, Any]) -> tuple["Comparison", Any]:
-    from mhad_jax import motion
-
-    if not (options.data or options.targets):
-        raise InputError("give --ground_truth for poses, or --data or --targets for motion")
-    options.forbid(pose_data.FLAGS, "without --ground_truth")
-    reference, report = motion_data.reference(options), None
-    arguments: dict[str, Any] = (
-        bootstrap | reference.arguments | dict.fromkeys(("by_joint", "per_sequence"), bool(options.report))
-    )
-    if options.report:
-        from mhad_jax.report.sections import MotionComparisonReport
-
-        report = MotionComparisonReport(
-            files, reference.targets, options.layout, reference.settings, options.show_labels
-        )
-    comparison = motion.compare(files, reference.targets, on_result=report.add if report else None, **arguments)
-    comparison.settings.update(reference.settings)
-    comparison.notes.extend(reference.notes)
-    return comparison, report
+    return list(comparison.failures.values())

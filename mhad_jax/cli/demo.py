@@ -1,4 +1,4 @@
-"""mhad-jax demo"""
+"""mhad-jax demo [--report=demo.html]"""
 
 import json
 import tempfile
@@ -9,7 +9,7 @@ from mhad_jax.cli.options import Options
 
 
 def define(options: Options) -> None:
-    outputs.define(options)
+    outputs.define(options, "report")
 
 
 def run(options: Options) -> None:
@@ -19,14 +19,13 @@ def run(options: Options) -> None:
     from mhad_jax.core.results import Demo
     from mhad_jax.data.synthetic_motion import synthetic_recordings
     from mhad_jax.data.synthetic_poses import synthetic_poses
-    from mhad_jax.data.windows import cut_windows
+    from mhad_jax.data.utd_mhad import UTD_MHAD
     from mhad_jax.report.tables import motion as motion_tables
     from mhad_jax.report.tables import pose as pose_tables
 
-    windows = cut_windows(synthetic_recordings())
-    moved = motion.evaluate(
-        motion.constant_velocity(windows.observed), windows.targets, observed=windows.observed, unit="m"
-    )
+    windows = UTD_MHAD.cut(synthetic_recordings())
+    task = motion.MotionTask.of(windows.targets, windows.observed, unit="m", per_sequence=bool(options.report))
+    moved = task.score(predictions := motion.constant_velocity(windows.observed))
     sample = synthetic_poses(200, "inclusive", results_per_image=5)
     with tempfile.TemporaryDirectory() as folder:
         truth, results = Path(folder, "truth.json"), Path(folder, "results.json")
@@ -45,6 +44,12 @@ def run(options: Options) -> None:
             "Both samples are synthetic, so these numbers describe no real model or person.",
         ],
     )
-    outputs.publish(
-        options, result, "Demo on synthetic data", motion_tables.tables(moved)[:3] + pose_tables.tables(posed)
-    )
+
+    def report() -> str:
+        from mhad_jax.report import page, sections
+
+        first = sections.pose_section("Synthetic poses", posed)
+        return page.render([first, sections.motion_section("Synthetic motion", moved, task, predictions)])
+
+    tables = motion_tables.summary(moved) + pose_tables.tables(posed)
+    outputs.publish(options, result, "Demo on synthetic data", tables, report=report)

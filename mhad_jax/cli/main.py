@@ -20,13 +20,20 @@ COMMANDS = {
     "demo": "Score built-in synthetic motion and poses",
     "motion": "Score motion predictions: MSE and MPJPE beside zero velocity",
     "pose": "Score pose detections: OKS AP and AR, and LiCC",
-    "compare": "Rank several submissions, with bootstrap intervals",
+    "compare": "Rank submissions with bootstrap intervals, or make a benchmark's whole table",
     "validate": "Check a submission without its labels",
+    "listing": "Write a ground truth's images without its labels, for `validate`",
     "download": "Fetch and verify the UTD-MHAD skeletons",
     "windows": "Export observed frames, targets and labels for a model of your own",
     "train": "Train a motion model",
     "adapt": "Adapt a trained model to new people",
     "predict": "Run a trained model on your arrays",
+    "stages": "Score continual learning from a prediction file for each stage",
+    "serve": "Run a submission server for hidden test labels",
+    "token": "Make or revoke a team's token for it",
+    "submit": "Send it a file",
+    "close": "End its submissions, and show the private scores",
+    "export": "Write its table, or back it up",
 }
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 BAD_INPUT, INTERRUPTED = 2, 130

@@ -1,91 +1,84 @@
-"""The flags that say which motion windows to score, shared by several commands."""
+"""The flags that say which motion windows to score, and how, shared by several commands."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli.options import Options
-from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
-    from mhad_jax.data.windows import Windows
+    from mhad_jax.data import Split
+    from mhad_jax.leaderboard.test_sets import MotionTestSet
 
 UNITS = ("m", "cm", "mm")
-PROTOCOL_FLAGS = ("split", "skip_last_window", "allow_subset")
-ARRAY_FLAGS = ("targets", "observed", "labels", "unit")
-FLAGS = ("data", *PROTOCOL_FLAGS, *ARRAY_FLAGS, "prediction_unit", "layout", "metrics", "joints")
-
-
-@dataclasses.dataclass(frozen=True)
-class Reference:
-    """What predictions are scored against, and the other arguments of `motion.evaluate`."""
-
-    targets: Any
-    arguments: dict[str, Any]
-    settings: dict[str, Any]
-    notes: list[str]
+FLAGS = (
+    *("data", "split", "subjects", "skip_last_window", "allow_subset", "targets", "observed", "labels", "unit"),
+    *("prediction_unit", "layout", "metrics", "samples", "joints", "mask", "lengths", "horizons", "frame_rate"),
+    *("root", "root_relative", "drop_root", "pck_threshold", "multimodal_threshold"),
+)
 
 
 def define_data(options: Options) -> None:
-    options.text("data", "UTD-MHAD's Skeleton.zip, its folder, or that folder's parent.")
+    options.text("data", "A dataset.toml; or UTD-MHAD's Skeleton.zip, its folder, or that folder's parent.")
     options.switch("allow_subset", "Go on without missing or damaged recordings, and say so.")
 
 
-def define_protocol(options: Options) -> None:
+def define_split(options: Options) -> None:
     define_data(options)
-    options.choice("split", ("test", "validation", "fit", "train"), "Even subjects; 7; 1, 3 and 5; or all odd.", "test")
-    options.switch("skip_last_window", "Leave out each recording's last window (16,200 test windows).")
+    options.text(
+        "split",
+        "test, train, validation, or fit (train without validation); or the test subjects' first trials, adaptation, "
+        "or their others, held_out.",
+        "test",
+    )
+    options.listing("subjects", "Only these subjects of the split.")
+    options.switch("skip_last_window", "Leave out each recording's last window.")
 
 
 def define_layout(options: Options) -> None:
     options.text("layout", "The axes of your arrays where their shape is ambiguous, such as NTF3 or KDT.")
 
 
+def define_horizons(options: Options) -> None:
+    options.listing(
+        "horizons", "Frames, counting from 1, or times such as 80ms. By default 2, 4, 8, 10, 13, 15 and the last."
+    )
+    options.number("frame_rate", "Frames a second, for horizons in milliseconds.")
+
+
 def define(options: Options) -> None:
-    define_protocol(options)
+    define_split(options)
     options.text("targets", "In place of --data: true frames, as .npy, .npz or .mat.")
     options.text("observed", "With --targets: the frames before them, for zero velocity.")
     options.text("labels", "With --targets: an .npz of arrays, such as subject and action, to break scores down by.")
     options.choice("unit", UNITS, "With --targets: their unit, to report cm² and mm.")
     options.choice("prediction_unit", UNITS, "The predictions' unit, if it differs.")
     define_layout(options)
-    options.listing("metrics", "Any of mse, mpjpe and pa_mpjpe.", "mse,mpjpe")
+    options.listing(
+        "metrics",
+        "Of mse, mpjpe, pa_mpjpe, root_mpjpe, n_mpjpe, velocity_error, acceleration_error and pck; by default the "
+        "first two. For sampled futures: ade, fde, apd, mmade and mmfde; by default the first three.",
+    )
+    options.integer("samples", "How many futures there are for each window, or are to be drawn from a model.", least=1)
     options.listing("joints", "Score only these joints, counting from 0.")
+    options.text("mask", "An array file of shape (N, T) or (N, T, K), true for what counts.")
+    options.text("lengths", "An array file of shape (N,): how many leading frames of each sequence count.")
+    define_horizons(options)
+    options.integer("root", "The root joint, counting from 0, if --data does not say.")
+    options.switch("root_relative", "Subtract each pose's root before every metric.")
+    options.switch("drop_root", "Leave the root out of every metric.")
+    options.number("pck_threshold", "For pck, in millimetres.", 150)
+    options.number("multimodal_threshold", "For mmade and mmfde, in metres.", 0.5)
 
 
-def read_windows(options: Options) -> tuple["Windows", dict[str, Any], list[str]]:
-    """The chosen split's windows, with the settings and notes that belong in a result."""
-    from mhad_jax.data.utd_mhad import read_split
+def read_split(options: Options) -> "Split":
+    from mhad_jax.data import open_dataset
 
-    split = read_split(options.data, options.split, allow_subset=options.allow_subset)
-    settings = {"data": "UTD-MHAD", "split": options.split, "skip_last_window": options.skip_last_window}
-    windows = split.windows(skip_last_window=options.skip_last_window)
-    return windows, settings | {"subset": bool(split.left_out)}, split.notes
+    return open_dataset(options.data).read(options.split, options.subjects or None, allow_subset=options.allow_subset)
 
 
-def reference(options: Options) -> Reference:
-    import numpy as np
+def test_set(options: Options) -> "MotionTestSet":
+    from mhad_jax.leaderboard.test_sets import MotionTestSet
 
-    from mhad_jax.io.arrays import read_npz
-    from mhad_jax.motion.inputs.sequences import Sequences
-
-    arguments = {"metrics": options.metrics, "prediction_unit": options.prediction_unit, "layout": options.layout}
-    if options.given("data"):
-        options.forbid(ARRAY_FLAGS, "with --data")
-        windows, settings, notes = read_windows(options)
-        labels = {name: windows.labels[name] for name in ("subject", "action")}
-        targets = Sequences.of(windows.targets, f"the {options.split} split's windows")
-        arguments |= {"observed": Sequences.of(windows.observed, "observed"), "labels": labels, "unit": "m"}
-    elif options.given("targets"):
-        options.forbid(PROTOCOL_FLAGS, "with --targets")
-        targets, settings, notes = Sequences.of(options.targets, "targets", options.layout), {}, []
-        labels = read_npz(options.labels) if options.labels else {}
-        labels = {name: values for name, values in labels.items() if name not in ("trial", "start")}
-        arguments |= {"observed": options.observed, "labels": labels, "unit": options.unit}
-    else:
-        raise InputError("give --data for UTD-MHAD, or --targets for arrays of your own")
-    if joints := options.integers("joints"):
-        count = targets.shape[2]
-        if max(joints) >= count:
-            raise InputError(f"--joints names joint {max(joints)}, but there are {count}, counting from 0")
-        arguments["joint_mask"] = np.isin(np.arange(count), joints)
-    return Reference(targets, arguments, settings, notes)
+    given: dict[str, Any] = options.values(*FLAGS, "resample_by")
+    if options.given("joints"):
+        given["joints"] = options.integers("joints")
+    return MotionTestSet(**given)

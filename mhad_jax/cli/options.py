@@ -33,7 +33,7 @@ class Options:
     def integer(self, name: str, meaning: str, default: int | None = None, least: int = 0) -> None:
         flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=self._values)
 
-    def number(self, name: str, meaning: str, default: float) -> None:
+    def number(self, name: str, meaning: str, default: float | None = None) -> None:
         flags.DEFINE_float(name, default, meaning, lower_bound=0, flag_values=self._values)
 
     def listing(self, name: str, meaning: str, default: str = "") -> None:
@@ -47,12 +47,18 @@ class Options:
         if self.files and not self.takes_files:
             raise InputError(f"unexpected argument {self.files[0]!r}; flags look like --name=value")
         for name in self._values:
-            if self._values[name].value == "":  # An unset shell variable must not change what is scored.
+            if self._values[name].value == "" or (
+                self.given(name) and self._values[name].value == []
+            ):  # An unset shell variable must not change what is scored.
                 raise InputError(f"--{name} is empty")
         flags.FLAGS.mark_as_parsed()  # Orbax reads absl's global flags.
 
     def given(self, name: str) -> bool:
         return name in self._values and bool(self._values[name].present)
+
+    def values(self, *names: str) -> dict[str, Any]:
+        """Those of the flags that were given."""
+        return {name: getattr(self, name) for name in names if self.given(name)}
 
     def require(self, *names: str) -> None:
         if missing := [f"--{name}" for name in names if not self.given(name)]:

@@ -2,24 +2,26 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from mhad_jax import report
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike, check_outputs, real_path, write_texts
-from mhad_jax.report.tables.table import Table, terminal_text
+from mhad_jax.report.tables.table import Table, markdown_text, terminal_text
 
 if TYPE_CHECKING:
     from mhad_jax.core.results import Result
 
+BOARD_HEADING = "Fractions are in per cent, and * marks the best of a column."
 _MEANINGS = {
     "output": "Write the result to this JSON file.",
     "report": "Write a self-contained HTML report to this file.",
-    "markdown": "Write the leaderboard to this Markdown file.",
-    "csv": "Write the leaderboard to this CSV file.",
-    "latex": "Write the leaderboard to this LaTeX file.",
+    "markdown": "Write the tables to this Markdown file.",
+    "csv": "Write the table to this CSV file.",
+    "latex": "Write the tables to this LaTeX file.",
 }
 INPUT_FILES = (
     "ground_truth",
@@ -33,6 +35,8 @@ INPUT_FILES = (
     "images",
     "prediction_schema",
     "held_out",
+    "mask",
+    "lengths",
 )
 INPUT_FOLDERS = ("data", "checkpoint", "photographs")
 
@@ -49,6 +53,13 @@ def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
     inputs = [path for each in given for path in (each if isinstance(each, list) else [each])]
     if options.given("workdir") and not (workdir := real_path(options.workdir)).exists():
         outputs = [output for output in outputs if real_path(output).parent != workdir]  # The command makes it.
+    for description in (
+        Path(each) / "dataset.toml" if Path(each).is_dir() else Path(each) for each in options.values("data").values()
+    ):
+        if description.suffix == ".toml" and description.is_file() and any(map(Path.exists, outputs)):
+            from mhad_jax.data import open_dataset
+
+            inputs += open_dataset(description).files()
     check_outputs(outputs, [*inputs, *options.files, *options.flag_files, *more_inputs])
     for output in filter(Path.exists, outputs):
         is_data = output.name == "checkpoint.json" or output.suffix in (".mat", ".zip", ".jpg", ".png")
@@ -57,10 +68,25 @@ def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
 
 
 def publish(
-    options: Options, result: "Result", heading: str, tables: Iterable[Table], **renderers: Callable[[], str]
+    options: Options,
+    result: "Result",
+    heading: str,
+    tables: Sequence[Table],
+    for_papers: Sequence[Table] = (),
+    **renderers: Callable[[], str],
 ) -> None:
-    """Writes each requested file, all or none, and then prints the tables."""
-    renderers["output"] = result.to_json
+    """Writes each requested file, all or none, and then prints the tables. By default those are `for_papers` too."""
+    written = for_papers or tables
+    renderers = {
+        "output": result.to_json,
+        "report": lambda: report.html(result),
+        "markdown": lambda: "\n".join(
+            f"**{markdown_text(x.title)}**\n\n" * (len(written) > 1) + x.to_markdown() for x in written
+        ),
+        "latex": lambda: "\n".join(table.to_latex() for table in written),
+        "csv": lambda: written[0].to_csv(),
+        **renderers,
+    }
     write_texts({getattr(options, name): render() for name, render in renderers.items() if options.given(name)})
     show(terminal_text(heading, tables, result.notes))
 

@@ -15,6 +15,7 @@ def define(options: Options) -> None:
     options.switch(
         "analyse", "Also break scores down by keypoint, person and kind of error. --fields and --report imply it."
     )
+    pose_data.define_resampling(options)
     outputs.define(options, "report")
     runtime.define_cluster(options)
 
@@ -26,14 +27,14 @@ def run(options: Options) -> None:
     from mhad_jax import pose
     from mhad_jax.report.tables import pose as pose_tables
 
-    truth = pose_data.read_truth(options)
-    found = pose.read_predictions(options.predictions, category=truth.chosen_category, **pose_data.reading(options))
-    result = pose.evaluate(truth, found, **pose_data.arguments(options), distributed=distributed)
+    result = dataclasses.replace(pose_data.test_set(options).task(), distributed=distributed).score(options.predictions)
     runtime.leave_cluster()
     if not runtime.is_writer():
         return
     if options.analyse or options.fields or options.report:
-        result = dataclasses.replace(result, analysis=pose.analyse(result))
+        result = dataclasses.replace(
+            result, analysis=pose.analyse(result, fields=options.fields, resample_by=options.resample_by)
+        )
 
     def report() -> str:
         from mhad_jax.report import page, sections

@@ -7,7 +7,7 @@ from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
-    from mhad_jax.pose import GroundTruth
+    from mhad_jax.leaderboard.test_sets import PoseTestSet
 
 OPTIONS = ("max_results", "rescore", "rescore_threshold", "nms", "nms_threshold", "input_size", "rules")
 FLAGS = (
@@ -55,20 +55,20 @@ def define(options: Options) -> None:
     options.text("photographs", "With --report: the folder of images to draw the worst cases on.")
 
 
-def read_truth(options: Options) -> "GroundTruth":
-    from mhad_jax import pose
+def test_set(options: Options) -> "PoseTestSet":
+    from mhad_jax.leaderboard.test_sets import PoseTestSet
 
     if options.photographs and not (options.report and Path(options.photographs).is_dir()):
         raise InputError("--photographs must be a folder, and needs --report")
-    return pose.read_ground_truth(
-        options.ground_truth, options.schema, area=options.area, fields=options.fields, category=options.category
+    options.forbid(() if options.nms else ("nms_threshold",), "without --nms")
+    options.forbid(() if options.rescore else ("rescore_threshold",), "without --rescore")
+    return PoseTestSet(
+        **options.values("ground_truth", "resample_by", *(name for name in FLAGS if name != "photographs"))
     )
 
 
-def arguments(options: Options) -> dict[str, Any]:
-    options.forbid(() if options.nms else ("nms_threshold",), "without --nms")
-    options.forbid(() if options.rescore else ("rescore_threshold",), "without --rescore")
-    return {name: getattr(options, name) for name in (*OPTIONS, "shared_keypoints") if options.given(name)}
+def define_resampling(options: Options) -> None:
+    options.text("resample_by", "What intervals redraw: image, folder or an image field; for motion, a label.")
 
 
 def reading(options: Options) -> dict[str, Any]:

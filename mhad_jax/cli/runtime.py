@@ -1,5 +1,6 @@
 """Starting JAX for a command: its compilation cache and, on a cluster, the other processes."""
 
+import functools
 import os
 import sys
 import warnings
@@ -72,21 +73,30 @@ def is_writer() -> bool:
     return jax.process_index() == 0
 
 
-def _use_cache() -> None:
-    """Whoever can write to the cache can run code, so it is used only if it is private."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
+@functools.cache
+def _checked(folder: Path) -> Path | None:
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mhad_jax"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
         if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
             raise InputError(f"other users can write to {folder}")
         check_writable(folder)
-    except (OSError, RuntimeError, InputError) as error:
+    except (OSError, InputError) as error:
         print(f"mhad-jax: running without a compilation cache: {error}", file=sys.stderr)
+        return None
+    return folder
+
+
+def private_cache() -> Path | None:
+    """Whoever can write to the cache can run code, so it is used only if it is private."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return None if home.startswith("~") else _checked(Path(home, "mhad_jax"))
+
+
+def _use_cache() -> None:
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or not (folder := private_cache()):
         return
     # JAX compiles afresh when it cannot read or write an entry, so that is no news.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")

@@ -1,4 +1,4 @@
-"""mhad-jax train --data=DIR --workdir=WORKDIR [--config=FILE] [--set=KEY=VALUE ...]
+"""mhad-jax train --data=DATA --workdir=WORKDIR [--config=FILE] [--set=KEY=VALUE ...]
 
 Run the same command again to resume.
 """
@@ -11,7 +11,7 @@ def define(options: Options) -> None:
     motion_data.define_data(options)
     options.text("workdir", "The folder for checkpoints, metrics.jsonl and loss.png.")
     define_config(options)
-    options.switch("validate", "Train on subjects 1, 3 and 5 and score subject 7, for choosing settings.")
+    options.switch("validate", "Leave the validation split out of training and score it, for choosing settings.")
     outputs.define(options)
 
 
@@ -37,7 +37,8 @@ def run(options: Options) -> None:
     from mhad_jax import training
     from mhad_jax.report.tables.training import training_tables
 
-    held_out = ["subjects=[1, 3, 5]", "validation_subjects=[7]"] if options.validate else []
-    config = training.load_config(training.TrainConfig, options.config, overrides(options) + held_out)
-    result = training.train(options.data, options.workdir, config, allow_subset=options.allow_subset, progress=True)
+    config = training.load_config(training.TrainConfig, options.config, overrides(options))
+    result = training.train(
+        options.data, options.workdir, config, **options.values("validate", "allow_subset"), progress=True
+    )
     outputs.publish(options, result, f"The trained model is in {options.workdir}.", training_tables(result))

@@ -1,5 +1,6 @@
 """What every accumulator is made of: exact running totals, and merging across axes and hosts."""
 
+import abc
 import dataclasses
 from typing import Any, Self
 
@@ -48,8 +49,20 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return total, (a - (total - part_of_b)) + (b - part_of_b)
 
 
-class Accumulator:
-    """A fixed-shape pytree with `empty`, `update`, `merge` and `compute`. Methods return new states."""
+class Accumulator(abc.ABC):
+    """A pytree of fixed shape that has seen some data. A subclass's `empty` makes one that has seen none.
+
+    No method changes a state. `merge` is associative and commutative with `empty` as its identity, so how the data
+    was batched or shared out changes nothing but rounding. Everything but `merge_across_processes` runs under `jit`.
+    """
+
+    @abc.abstractmethod
+    def update(self, *batch: Any, **options: Any) -> Self:
+        """The state that has seen a batch too, with the same shapes. Entries outside `mask` may hold anything."""
+
+    @abc.abstractmethod
+    def compute(self, *arguments: Any, **options: Any) -> dict[str, Array]:
+        """The scores by name. One that is undefined, or that a fault has spoilt, is NaN, never a plausible number."""
 
     def merge(self, other: Self) -> Self:
         """The state that has seen the data of both."""

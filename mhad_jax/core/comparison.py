@@ -2,46 +2,16 @@
 
 import dataclasses
 import itertools
-import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
+from mhad_jax.core.bootstrap import Bootstrap
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.metric import Column
 from mhad_jax.core.results import Result
-
-Scored = TypeVar("Scored", bound=Result)
-Samples = dict[str, np.ndarray]
-_COUNTS_AT_ONCE = 2**20
-
-
-@dataclasses.dataclass(frozen=True)
-class Bootstrap:
-    """Every submission sees the same resamples, which is what pairs them."""
-
-    resamples: int = 1000
-    seed: int = 0
-    confidence: float = 0.95
-
-    def __post_init__(self) -> None:
-        if not (self.resamples == 0 or 100 <= self.resamples <= 100_000) or self.seed < 0:
-            raise InputError("resamples must be 0 or from 100 to 100,000, and seed must not be negative")
-        if not 0 < self.confidence < 1:
-            raise InputError(f"confidence is {self.confidence}; it must lie between 0 and 1")
-
-    def counts(self, units: int) -> Iterator[np.ndarray]:
-        """How often each unit is drawn, in blocks of shape (some resamples, units)."""
-        generator = np.random.default_rng(self.seed)
-        block = int(np.clip(_COUNTS_AT_ONCE // units, 1, 50))
-        for done in range(0, self.resamples, block):
-            draws = generator.integers(units, size=(min(block, self.resamples - done), units))
-            yield np.stack([np.bincount(row, minlength=units) for row in draws]).astype(np.int32)
-
-    def interval(self, samples: np.ndarray) -> tuple[float, float] | None:
-        """The percentile interval, over the resamples in which the score is defined."""
-        known, tail = samples[~np.isnan(samples)], (1 - self.confidence) / 2
-        return tuple(np.quantile(known, [tail, 1 - tail]).tolist()) if len(known) else None
+from mhad_jax.core.task import Scorecard, Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,70 +40,117 @@ class Difference:
 class Comparison(Result):
     """`entries` run from best to worst, and `metrics` has their scores as "name/metric".
 
-    `failures` says why each remaining submission could not be scored.
+    `failures` says why each remaining submission could not be scored, and `columns` what each score is.
     """
 
     kind = "comparison"
     entries: list[Entry]
     differences: list[Difference]
     failures: dict[str, str]
+    columns: dict[str, Column] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Release 0.1 stored no columns; only its motion scores had a unit, and they were errors."""
+        columns = {
+            name: {"metric": name, "title": name, "unit": unit, "higher_is_better": unit == "fraction"}
+            for name, unit in stored["units"].items()
+        }
+        return super().from_dict({"columns": columns, **stored})
 
     def with_details(self, details: Mapping[str, Mapping[str, str]]) -> "Comparison":
         entries = [dataclasses.replace(each, details=dict(details.get(each.name, {}))) for each in self.entries]
         return dataclasses.replace(self, entries=entries)
 
 
-def split_horizon(metric: str) -> tuple[str, str, str]:
-    """("mse", "up_to", "4") for "mse_up_to_4", and ("mse", "", "") for "mse"."""
-    found = re.fullmatch(r"(.+)_(up_to|at)_(\d+)", metric)
-    return (found[1], found[2], found[3]) if found else (metric, "", "")
-
-
-def rank_submissions(
+def compare(
+    task: Task,
     submissions: Mapping[str, Any],
-    evaluate: Callable[[Any], Scored],
-    measure: Callable[[Scored], tuple[dict[str, float | None], Samples]],
     bootstrap: Bootstrap,
-    *,
-    sort_key: Callable[[dict[str, Any]], float],
-    on_result: Callable[[str, Scored], None] | None,
+    on_result: Callable[[str, Any], None] | None = None,
 ) -> Comparison:
-    """Scores one submission at a time, keeping only its scores and their resampled values."""
-    entries, samples, failures, notes, last = [], {}, {}, {}, None
-    for name, submission in submissions.items():
-        try:
-            last = evaluate(submission)
-        except InputError as error:
-            failures[name] = str(error)
-            continue
-        metrics, samples[name] = measure(last)
-        intervals = {metric: bootstrap.interval(values) for metric, values in samples[name].items()}
-        entries.append(Entry(name, metrics, intervals, file=last.settings["files"].get("predictions")))
-        notes[name] = last.notes
-        if on_result:
-            on_result(name, last)
-    if last is None:
+    """Scores one submission at a time, keeping only its scorecard."""
+    cards = {
+        name: scorecard_of(task, name, submission, bootstrap, on_result)
+        for name, submission in with_baselines(task, submissions).items()
+    }
+    return rank(task, cards, bootstrap)
+
+
+def with_baselines(task: Task, submissions: Mapping[str, Any]) -> dict[str, Any]:
+    for name in submissions.keys() & task.baselines.keys():
+        raise InputError(f"{name!r} is the baseline's name; give the submission another")
+    return {**submissions, **task.baselines}
+
+
+def scorecard_of(
+    task: Task, name: str, submission: Any, bootstrap: Bootstrap, on_result: Callable[[str, Any], None] | None = None
+) -> Scorecard | InputError:
+    try:
+        result = task.score(submission)
+    except InputError as error:
+        return error
+    if on_result:
+        on_result(name, result)
+    return task.scorecard(result, bootstrap)
+
+
+def rank(
+    task: Task,
+    outcomes: Mapping[str, Scorecard | InputError],
+    bootstrap: Bootstrap,
+    columns: list[str] | None = None,
+) -> Comparison:
+    """By the first of `columns`, which are the task's usual ones by default."""
+    cards = {name: card for name, card in outcomes.items() if isinstance(card, Scorecard)}
+    failures = {name: str(error) for name, error in outcomes.items() if name not in cards}
+    if not cards:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in failures.items())
         raise InputError(f"there is no submission that can be scored{reasons}")
+    shown = {name: task.columns[name] for name in columns or task.usual_columns}
+    entries = [
+        Entry(
+            name,
+            {key: card.scores[key] for key in shown},
+            {key: bootstrap.interval(card.samples[key]) for key in shown if key in card.samples},
+            file=card.settings["files"].get("predictions"),
+        )
+        for name, card in cards.items()
+    ]
+    first, leading = next(iter(shown.items()))
+    entries.sort(key=lambda entry: leading.loss(entry.metrics[first]))
+    some = next(iter(cards.values()))
+    files = {role: name for role, name in some.settings["files"].items() if role != "predictions"}
+    return Comparison(
+        metrics={f"{entry.name}/{key}": value for entry in entries for key, value in entry.metrics.items()},
+        units={key: column.unit for key, column in shown.items()},
+        settings=some.settings
+        | dataclasses.asdict(bootstrap)
+        | {"files": files, "resampled_unit": task.units and task.units.name},
+        devices=some.devices,
+        notes=_notes(task, cards) + [task.interval_note()] * bool(bootstrap.resamples),
+        entries=entries,
+        differences=_differences(entries, cards, bootstrap),
+        failures=failures,
+        columns=shown,
+    )
 
-    entries.sort(key=lambda entry: sort_key(entry.metrics))
+
+def _differences(entries: list[Entry], cards: Mapping[str, Scorecard], bootstrap: Bootstrap) -> list[Difference]:
     differences = []
     for first, second in itertools.combinations(entries, 2):
         for metric, value in first.metrics.items():
             if value is not None and (other := second.metrics[metric]) is not None:
-                paired = [samples[each.name].get(metric, np.empty(0)) for each in (first, second)]
+                paired = [cards[each.name].samples.get(metric, np.empty(0)) for each in (first, second)]
                 interval = bootstrap.interval(paired[0] - paired[1])
                 differences.append(Difference(first.name, second.name, metric, value - other, interval))
-    shared = [note for note in last.notes if all(note in own for own in notes.values())]
-    return Comparison(
-        metrics={f"{entry.name}/{metric}": value for entry in entries for metric, value in entry.metrics.items()},
-        units={metric: last.units[split_horizon(metric)[0]] for metric in entries[0].metrics},
-        settings=last.settings
-        | dataclasses.asdict(bootstrap)
-        | {"files": {k: v for k, v in last.settings["files"].items() if k != "predictions"}},
-        devices=last.devices,
-        notes=shared + [f"{name}: {note}" for name, own in notes.items() for note in own if note not in shared],
-        entries=entries,
-        differences=differences,
-        failures=failures,
+    return differences
+
+
+def _notes(task: Task, cards: Mapping[str, Scorecard]) -> list[str]:
+    notes = {name: card.notes for name, card in cards.items()}
+    shared = [note for note in next(iter(notes.values())) if all(note in own for own in notes.values())]
+    own = (
+        f"{name}: {note}" for name in notes if name not in task.baselines for note in notes[name] if note not in shared
     )
+    return [*shared, *own]

@@ -1,28 +1,42 @@
-"""A user's own recordings, each one person's continuous motion on UTD-MHAD's skeleton."""
+"""Files of a user's own recordings, each one person's continuous motion."""
 
 import numpy as np
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
-from mhad_jax.data.skeleton import JOINTS
-from mhad_jax.data.windows import WINDOW_FRAMES, Recording
+from mhad_jax.data.windows import Recording, Signature
 from mhad_jax.io.arrays import read_array
 from mhad_jax.motion.inputs.sequences import Sequences
-from mhad_jax.motion.inputs.slips import check_metres, state_unit
+from mhad_jax.motion.inputs.slips import check_metres
 from mhad_jax.motion.inputs.units import prediction_scale
 
+_SMALLEST_BODY_METRES = 0.02
 
-def read_recordings(path: PathLike, *, unit: str | None = None, layout: str | None = None) -> list[Recording]:
-    """One recording, (frames, 20, 3) or UTD-MHAD's (20, 3, frames), or several of equal length."""
+
+def read_recordings(
+    path: PathLike, signature: Signature, *, unit: str | None = None, layout: str | None = None
+) -> list[Recording]:
+    """One recording, (frames, joints, 3) or UTD-MHAD's (joints, 3, frames), or several of equal length."""
+    recordings = read_frames(path, len(signature.skeleton), unit, layout)
+    if len(recordings[0]) < sum(signature.frames):
+        raise InputError(f"{path}: needs {sum(signature.frames)} or more frames; it has {len(recordings[0])}")
+    return list(map(Recording, recordings))
+
+
+def read_frames(path: PathLike, joints: int, unit: str | None, layout: str | None, one: bool = False) -> np.ndarray:
+    """(recordings, frames, joints, 3), in metres."""
     array = read_array(path, "d_skel")
-    is_like_utd_mhad = array.ndim == 3 and array.shape[:2] == (len(JOINTS), 3)
-    given = Sequences.of(array, str(path), layout or ("KDT" if is_like_utd_mhad else None))
-    if given.array.shape[1] < WINDOW_FRAMES or given.array.shape[2:] != (len(JOINTS), 3):
-        raise InputError(
-            f"{path}: needs {WINDOW_FRAMES} or more frames of {len(JOINTS)} x 3; got {given.array.shape[1:]}"
-        )
+    if one and not array.size:
+        return np.empty((1, 0, joints, 3))
+    is_like_utd_mhad = array.ndim == 3 and array.shape[:2] == (joints, 3) and array.shape[1:] != (joints, 3)
+    given = Sequences.of(array, str(path), layout or ("KDT" if is_like_utd_mhad else None), like=(joints, 3))
+    if given.shape[2:] != (joints, 3) or (one and given.shape[0] > 1):
+        raise InputError(f"{path}: needs shape (frames, {joints}, 3); got {array.shape}")
     given.check_finite()
-    recordings = [Recording(frames.astype(np.float64) * prediction_scale("m", unit)) for frames in given.array]
+    recordings = given.array.astype(np.float64) * prediction_scale("m", unit)
+    remedy = "state their `unit` as cm or mm"
     for each in recordings:
-        check_metres(each.frames, given.name, state_unit("unit"))
+        check_metres(each, given.name, remedy)
+    if unit not in (None, "m") and 0 < np.ptp(recordings, axis=2).max() < _SMALLEST_BODY_METRES:
+        raise InputError(f"{path}: in {unit}, the whole body would be under 2 cm across; check the `unit`")
     return recordings

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mhad_jax.data.skeleton import CHAINS
+from mhad_jax.data.utd_mhad import UTD_MHAD
 from mhad_jax.data.windows import Recording
 
 _ARM = [(0.18, 0.42, 0), (0.24, 0.16, 0), (0.26, -0.08, 0), (0.27, -0.16, 0)]
@@ -18,7 +18,7 @@ def synthetic_recordings(
     subjects: Iterable[int] = (2, 4), actions: int = 4, trials: int = 4, frames: int = 50, seed: int = 0
 ) -> list[Recording]:
     """Stick figures whose bones swing. An action sets the swing; a subject has their own build, pace and style."""
-    recordings = []
+    recordings, chains = [], UTD_MHAD.signature.skeleton.chains
     for action in range(1, actions + 1):
         shared = np.random.default_rng([seed, action])
         swing, phase = shared.normal(0, 0.05, (20, 3)), shared.uniform(0, 2 * np.pi, (20, 1))
@@ -29,6 +29,6 @@ def synthetic_recordings(
                 take = np.random.default_rng([seed, action, subject, trial])
                 time = pace * (np.arange(frames) + take.uniform(0, 30))
                 moves = np.sin(time[:, None, None] + phase) * (swing + style)
-                poses = build * _STANDING + _CAMERA_OFFSET + CHAINS @ moves
+                poses = build * _STANDING + _CAMERA_OFFSET + chains @ moves
                 recordings.append(Recording(poses + take.normal(0, 0.002, poses.shape), action, subject, trial))
     return recordings

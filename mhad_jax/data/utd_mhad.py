@@ -17,28 +17,47 @@ import numpy as np
 from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
-from mhad_jax.data.windows import Recording, Windows, cut_windows
+from mhad_jax.data.dataset import Contents, Dataset, Split
+from mhad_jax.data.windows import Name, Recording, Signature
 from mhad_jax.io.arrays import ZIP_ERRORS, read_mat
+from mhad_jax.motion.skeleton import Skeleton
 
-SPLITS = {"train": (1, 3, 5, 7), "fit": (1, 3, 5), "validation": (7,), "test": (2, 4, 6, 8)}
-
-
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """A split's recordings, ordered by action, subject and trial, and the files left out of a subset."""
-
-    recordings: list[Recording]
-    left_out: list[str]
-
-    def windows(self, *, skip_last_window: bool = False) -> Windows:
-        return cut_windows(self.recordings, skip_last_window=skip_last_window)
-
-    @property
-    def notes(self) -> list[str]:
-        if not self.left_out:
-            return []
-        count, listed = len(self.left_out), first_few(self.left_out)
-        return [f"SUBSET, not comparable with the full protocol: {count} recordings left out ({listed})."]
+# The joint order is not the Kinect SDK's.
+_JOINTS = (
+    *("head", "shoulder centre", "spine", "hip centre"),
+    *(f"{side} {part}" for side in ("left", "right") for part in ("shoulder", "elbow", "wrist", "hand")),
+    *(f"{side} {part}" for side in ("left", "right") for part in ("hip", "knee", "ankle", "foot")),
+)
+_PARENTS = (1, 2, 3, -1, 1, 4, 5, 6, 1, 8, 9, 10, 3, 12, 13, 14, 3, 16, 17, 18)
+_ACTIONS = (
+    "swipe left",
+    "swipe right",
+    "wave",
+    "clap",
+    "throw",
+    "cross arms",
+    "basketball shot",
+    "draw X",
+    "circle clockwise",
+    "circle counter-clockwise",
+    "triangle",
+    "bowling",
+    "boxing",
+    "baseball swing",
+    "tennis forehand",
+    "arm curl",
+    "tennis serve",
+    "push",
+    "knock",
+    "catch",
+    "pick up and throw",
+    "jog",
+    "walk",
+    "sit to stand",
+    "stand to sit",
+    "lunge",
+    "squat",
+)
 
 
 @functools.cache
@@ -53,9 +72,11 @@ def read_split(data: PathLike, split: str | Iterable[int] = "test", *, allow_sub
 
     Files of other subjects are never opened.
     """
-    if isinstance(split, str) and split not in SPLITS:
-        raise InputError(f"unknown split {split!r}; choose from {', '.join(SPLITS)}")
-    subjects = SPLITS[split] if isinstance(split, str) else tuple(split)
+    dataset = dataclasses.replace(UTD_MHAD, location=Path(data))
+    return (dataset.read if isinstance(split, str) else dataset.read_subjects)(split, allow_subset=allow_subset)  # type: ignore[arg-type]
+
+
+def _read(data: Path, subjects: tuple[Name, ...], allow_subset: bool) -> Contents:
     names = sorted((name for name in checksums() if _numbers(name)[1] in subjects), key=_numbers)
     contents, problems = verified_contents(data, names)
     if problems and not (allow_subset and contents):
@@ -69,7 +90,23 @@ def read_split(data: PathLike, split: str | Iterable[int] = "test", *, allow_sub
         )
         for name, content in contents.items()
     ]
-    return Split(recordings, problems)
+    return Contents(recordings, problems, [])
+
+
+def _files(data: Path) -> list[Path]:
+    """The nearest copy of a name comes last, and wins. If there are no recordings, it is the archive."""
+    paths = [path for depth in (2, 1, 0) for path in sorted(data.glob("*/" * depth + "*_skeleton.mat"))]
+    return paths or [path for path in (data, data / "Skeleton.zip") if path.is_file()]
+
+
+UTD_MHAD = Dataset(
+    "UTD-MHAD",
+    Signature(Skeleton(_JOINTS, _PARENTS), 15, 15, actions=tuple(range(1, len(_ACTIONS) + 1))),
+    {"train": (1, 3, 5, 7), "validation": (7,), "test": (2, 4, 6, 8)},
+    _read,
+    _files,
+    action_names=dict(enumerate(_ACTIONS, 1)),
+)
 
 
 def verified_contents(data: PathLike, names: Iterable[str]) -> tuple[dict[str, bytes], list[str]]:
@@ -100,12 +137,10 @@ def verified_contents(data: PathLike, names: Iterable[str]) -> tuple[dict[str, b
 @contextmanager
 def _openers(data: Path) -> Iterator[dict[str, Callable[[], IO[Any]]]]:
     if data.is_dir():
-        paths = [*sorted(data.glob("*/*/*_skeleton.mat")), *sorted(data.glob("*/*_skeleton.mat"))]
-        paths += data.glob("*_skeleton.mat")  # The nearest copy of a name wins.
-        if paths or not (data / "Skeleton.zip").exists():
+        if (paths := _files(data)) != [data / "Skeleton.zip"]:
             yield {path.name: functools.partial(path.open, "rb") for path in paths}
             return
-        data = data / "Skeleton.zip"
+        (data,) = paths
     with blame(data, *ZIP_ERRORS, problem="neither a folder nor a whole zip archive"):
         archive = zipfile.ZipFile(data)
     with archive:

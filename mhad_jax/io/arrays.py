@@ -58,15 +58,15 @@ def _real(array: Any, name: object) -> Any:
     return array
 
 
-def read_array(path: PathLike, role: str) -> np.ndarray:
+def read_array(path: PathLike, role: str, *, flags: bool = False) -> np.ndarray:
     """The array in a .npy (mapped, not read), .npz or .mat file; of several, the one named `role`."""
     suffix = Path(path).suffix.lower()
     if suffix == ".npy":
         with blame(path, *_NPY_ERRORS, problem=_NPY_PROBLEM):
-            return to_numpy(np.lib.format.open_memmap(path, mode="r"), path)
+            return to_numpy(np.lib.format.open_memmap(path, mode="r"), path, flags=flags)
     if suffix in (".npz", ".zip"):
         (array,) = read_npz(path, role).values()
-        return aligned(to_numpy(array, path).ravel()).reshape(array.shape)
+        return aligned(to_numpy(array, path, flags=flags).ravel()).reshape(array.shape)
     if suffix == ".mat":
         with blame(path), Path(path).open("rb") as file:
             return read_mat(file, path, role)

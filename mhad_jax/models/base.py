@@ -1,5 +1,6 @@
-"""The interface that all models share."""
+"""The interface that the built-in models share."""
 
+import abc
 from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
@@ -8,13 +9,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from mhad_jax.data.skeleton import HIP_CENTRE, JOINTS
-from mhad_jax.data.windows import Windows
+from mhad_jax.data.windows import Signature, Windows
 from mhad_jax.motion import mpjpe
 
-Frames = Float[Array, "N T 20 3"]
-Features = Float[Array, "N T 60"]
-FEATURES = 3 * len(JOINTS)
+Frames = Float[Array, "N T K 3"]
+Features = Float[Array, "N T F"]
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
@@ -23,7 +22,7 @@ Rate = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
 
 class Batch(NamedTuple):
-    """Training windows. An action of 0 is unknown."""
+    """Training windows, in metres. Actions count from 1, in the order of the `Signature`'s; 0 is unknown."""
 
     observed: Frames
     targets: Frames
@@ -39,27 +38,27 @@ class Statistic(nnx.Variable):
 
 
 class Scaling(nnx.Module):
-    """Brings poses and movements to about unit size."""
+    """Brings poses and movements to about unit size, with the joints flattened to `features`."""
 
-    def __init__(self) -> None:
-        self.mean_pose = Statistic(jnp.zeros(FEATURES))
+    def __init__(self, signature: Signature) -> None:
+        self.root, self.features = signature.skeleton.centre, 3 * len(signature.skeleton)
+        self.mean_pose = Statistic(jnp.zeros(self.features))
         self.pose_scale = Statistic(jnp.ones(()))
         self.step_scale = Statistic(jnp.ones(()))
         self.offset_scale = Statistic(jnp.ones(()))
 
     def fit(self, windows: Windows) -> None:
         last = windows.observed[:, -1]
-        poses = (last - last[:, HIP_CENTRE, None]).reshape(-1, FEATURES)
+        poses = (last - last[:, self.root, None]).reshape(-1, self.features)
         self.mean_pose[...] = jnp.asarray(poses.mean(0), float)
         spreads = poses - poses.mean(0), last - windows.observed[:, -2], windows.targets - last[:, None]
         for statistic, values in zip((self.pose_scale, self.step_scale, self.offset_scale), spreads, strict=True):
             statistic[...] = jnp.asarray(max(np.sqrt(np.mean(np.square(values))), 1e-6), float)
 
     def poses(self, frames: Frames) -> Features:
-        """Around the hip centre of the last frame, so that where a person stands does not matter."""
-        return (flat(frames - frames[:, -1:, HIP_CENTRE, None]) - self.mean_pose[...][None, None]) / self.pose_scale[
-            ...
-        ]
+        """Around the root of the last frame, so that where a person stands does not matter."""
+        centred = flat(frames - frames[:, -1:, self.root, None])
+        return (centred - self.mean_pose[...][None, None]) / self.pose_scale[...]
 
     def frames_from_poses(self, poses: Features, last: Frames) -> Frames:
         """The inverse of `poses`, for frames that follow `last`."""
@@ -83,21 +82,29 @@ class Scaling(nnx.Module):
 
 
 class MotionModel(nnx.Module):
-    """Adaptation can train the modules called `decoder` and leave the rest frozen."""
+    """The contract of a model. Any `nnx.Module` that keeps it will do, and only `__call__` is required.
 
-    scaling: Scaling
+    Adaptation can train the modules called `decoder` and leave the rest frozen. A model that samples futures also has
+    `sample(observed, key, count)`, which gives (N, count, T, K, 3).
+    """
 
+    signature: Signature
+
+    @abc.abstractmethod
     def __call__(self, observed: Frames) -> Frames:
+        """The target frames from the observed ones, both in metres. No window may depend on another of its batch."""
         raise NotImplementedError
 
     def fit_statistics(self, windows: Windows) -> None:
-        """Sets whatever has a closed form, before any gradient step."""
-        self.scaling.fit(windows)
+        """Sets whatever has a closed form, before any gradient step. By default that is every `Scaling` inside."""
+        for _, module in nnx.iter_graph(self):
+            if isinstance(module, Scaling):
+                module.fit(windows)
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        """Joint distance, which generalises better than the squared error that is scored."""
+        """What training lowers. By default joint distance, which generalises better than the squared error."""
         return mpjpe(self(batch.observed), batch.targets).mean()
 
 
 def flat(frames: Frames) -> Features:
-    return frames.reshape(*frames.shape[:2], FEATURES)
+    return frames.reshape(*frames.shape[:2], 3 * frames.shape[2])

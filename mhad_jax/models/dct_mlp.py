@@ -10,10 +10,8 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mhad_jax.data.skeleton import ACTIONS, PARENTS
-from mhad_jax.data.windows import OBSERVED_FRAMES, TARGET_FRAMES
+from mhad_jax.data.windows import Signature
 from mhad_jax.models.base import (
-    FEATURES,
     Batch,
     Count,
     Frames,
@@ -27,7 +25,7 @@ from mhad_jax.models.base import (
 )
 from mhad_jax.motion import mpjpe
 
-Coefficients = Annotated[int, msgspec.Meta(ge=1, le=15)]
+Coefficients = Annotated[int, msgspec.Meta(ge=1, le=256)]
 # Brings the scaled inputs, whose tails are long, to about the size of the bones' unit vectors.
 _INPUT_GAIN = 0.3
 _SHORTEST_BONE_METRES = 0.01
@@ -48,46 +46,54 @@ class DctMlpConfig(Settings, frozen=True):
 class DctMlp(MotionModel):
     """The first half of the layers count as the encoder, and the rest as the decoder."""
 
-    def __init__(self, config: DctMlpConfig, rngs: nnx.Rngs) -> None:
-        self.config, width = config, config.width
-        self.scaling = Scaling()
+    def __init__(self, config: DctMlpConfig, signature: Signature, rngs: nnx.Rngs) -> None:
+        self.config, self.signature, self.scaling = config, signature, Scaling(signature)
+        self.coefficients = tuple(map(min, (config.input_coefficients, config.output_coefficients), signature.frames))
+        width, features = config.width, self.scaling.features
         layers = [nnx.Linear(width, width, rngs=rngs) for _ in range(config.layers)]
-        embed = nnx.Linear((config.input_coefficients + 3) * FEATURES, width, rngs=rngs)
-        outputs = config.output_coefficients * FEATURES + len(ACTIONS)
+        embed = nnx.Linear((self.coefficients[0] + 3) * features, width, rngs=rngs)
+        outputs = self.coefficients[1] * features + max(1, len(signature.actions))
         project = nnx.Linear(width, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.encoder = nnx.List([embed, *layers[: config.layers // 2]])
         self.decoder = nnx.List([*layers[config.layers // 2 :], project])
 
     def __call__(self, observed: Frames) -> Frames:
-        return self._predict(observed, None)[0]
+        return self.frames(self.outputs(self.hidden(observed, None))[0], observed)
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        predictions, logits = self._predict(batch.observed, key)
-        # An unknown action, 0, has no class and so adds nothing.
-        naming = optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.actions - 1, len(ACTIONS))).mean()
-        return mpjpe(predictions, batch.targets).mean() + self.config.action_weight * naming
+        return self.loss_from(self.hidden(batch.observed, key), batch)
 
-    def _predict(self, observed: Frames, key: PRNGKeyArray | None) -> tuple[Frames, Array]:
-        """The future and action logits. With a `key`, under dropout."""
-        embed, *layers, project = *self.encoder, *self.decoder
+    def loss_from(self, hidden: Array, batch: Batch) -> Float[Array, ""]:
+        coefficients, logits = self.outputs(hidden)
+        # An unknown action, 0, has no class and so adds nothing.
+        naming = optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.actions - 1, logits.shape[1])).mean()
+        distance = mpjpe(self.frames(coefficients, batch.observed), batch.targets).mean()
+        return distance + self.config.action_weight * naming
+
+    def hidden(self, observed: Frames, key: PRNGKeyArray | None) -> Array:
+        """What the last layer sees. With a `key`, under dropout."""
+        embed, *layers, _ = *self.encoder, *self.decoder
         first, *keys = [None] * (len(layers) + 1) if key is None else jax.random.split(key, len(layers) + 1)
         hidden = embed(_dropout(self._features(observed), self.config.input_dropout, first))
         for layer, own in zip(layers, keys, strict=True):
             hidden += _dropout(jax.nn.gelu(layer(jax.nn.standardize(hidden))), self.config.dropout, own)
-        outputs = project(jax.nn.standardize(hidden))
-        return self._frames(outputs[:, : -len(ACTIONS)], observed), outputs[:, -len(ACTIONS) :]
+        return jax.nn.standardize(hidden)
+
+    def outputs(self, hidden: Array) -> list[Array]:
+        """The future's coefficients, and the action's logits."""
+        return jnp.split(self.decoder[-1](hidden), [self.coefficients[1] * self.scaling.features], 1)
 
     def _features(self, observed: Frames) -> Array:
-        last, basis = observed[:, -1:], _dct(OBSERVED_FRAMES, self.config.input_coefficients)
+        last, basis = observed[:, -1:], _dct(self.signature.observed_frames, self.coefficients[0])
         history = jnp.einsum("ct,ntf->ncf", basis, self.scaling.offsets(observed, last), precision="highest")
         scaled = history, self.scaling.poses(last), self.scaling.steps(observed[:, -2:])[:, 1:]
-        bones = last - last[:, :, np.array(PARENTS)]
+        bones = last - last[:, :, self.signature.skeleton.stems]
         directions = bones * jax.lax.rsqrt(jnp.square(bones).sum(-1, keepdims=True) + _SHORTEST_BONE_METRES**2)
         return jnp.concatenate([_INPUT_GAIN * jnp.concatenate(scaled, 1), flat(directions)], 1).reshape(len(last), -1)
 
-    def _frames(self, coefficients: Array, observed: Frames) -> Frames:
-        basis = _dct(TARGET_FRAMES, self.config.output_coefficients)
-        coefficients = coefficients.reshape(len(observed), len(basis), FEATURES)
+    def frames(self, coefficients: Array, observed: Frames) -> Frames:
+        basis = _dct(self.signature.target_frames, self.coefficients[1])
+        coefficients = coefficients.reshape(len(observed), len(basis), self.scaling.features)
         offsets = jnp.einsum("ct,ncf->ntf", basis, coefficients, precision="highest")
         return self.scaling.frames(offsets, observed[:, -1:])
 

@@ -4,7 +4,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mhad_jax.data.windows import Windows
+from mhad_jax.data.windows import Signature
 from mhad_jax.models.base import Batch, Frames, MotionModel, Rate, Settings
 from mhad_jax.models.dct_mlp import DctMlp, DctMlpConfig
 from mhad_jax.models.seq2seq import Seq2Seq, Seq2SeqConfig
@@ -19,17 +19,13 @@ class EnsembleConfig(Settings, tag="ensemble", tag_field="kind", frozen=True):
 
 
 class Ensemble(MotionModel):
-    def __init__(self, config: EnsembleConfig, rngs: nnx.Rngs) -> None:
-        self.gru_share = config.gru_share
-        self.mlp = DctMlp(config.mlp, rngs)
-        self.gru = Seq2Seq(config.gru, rngs)
+    def __init__(self, config: EnsembleConfig, signature: Signature, rngs: nnx.Rngs) -> None:
+        self.signature, self.gru_share = signature, config.gru_share
+        self.mlp = DctMlp(config.mlp, signature, rngs)
+        self.gru = Seq2Seq(config.gru, signature, rngs)
 
     def __call__(self, observed: Frames) -> Frames:
         return (self.mlp(observed) + self.gru(observed)) / 2
-
-    def fit_statistics(self, windows: Windows) -> None:
-        self.mlp.fit_statistics(windows)
-        self.gru.fit_statistics(windows)
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         """Each learns alone: trained as one, they would lean on each other's mistakes."""

@@ -11,8 +11,8 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mhad_jax.data.windows import TARGET_FRAMES
-from mhad_jax.models.base import FEATURES, Batch, Count, Features, Frames, MotionModel, Scaling, Settings, Size, Weight
+from mhad_jax.data.windows import Signature
+from mhad_jax.models.base import Batch, Count, Features, Frames, MotionModel, Scaling, Settings, Size, Weight
 from mhad_jax.models.recurrent import GruEncoder
 from mhad_jax.motion import mpjpe
 
@@ -30,11 +30,11 @@ class ModularConfig(Settings, tag="paper", tag_field="kind", frozen=True):
 class Modular(MotionModel):
     """An adversarial autoencoder: one discriminator holds each latent to its prior."""
 
-    def __init__(self, config: ModularConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModularConfig, signature: Signature, rngs: nnx.Rngs) -> None:
         self.adversarial_weight = config.adversarial_weight
-        self.scaling = Scaling()
-        self.encoder = _Encoder(config, rngs)
-        self.decoder = _Decoder(config, rngs)
+        self.signature, self.scaling = signature, Scaling(signature)
+        self.encoder = _Encoder(config, self.scaling.features, rngs)
+        self.decoder = _Decoder(config, self.scaling.features, signature.target_frames, rngs)
         self.continuous_critic = _discriminator(config.continuous_latents, config, rngs)
         self.categorical_critic = _discriminator(config.categories, config, rngs)
 
@@ -65,8 +65,8 @@ class Modular(MotionModel):
 class _Encoder(nnx.Module):
     """A GRU each for position, velocity and acceleration, whose last states attend to each other."""
 
-    def __init__(self, config: ModularConfig, rngs: nnx.Rngs) -> None:
-        self.streams = nnx.List([GruEncoder(FEATURES, config.width, rngs) for _ in range(3)])
+    def __init__(self, config: ModularConfig, features: int, rngs: nnx.Rngs) -> None:
+        self.streams = nnx.List([GruEncoder(features, config.width, rngs) for _ in range(3)])
         self.attention = _Attention(config, rngs)
         self.fuse = nnx.Linear(config.width + self.attention.width, config.width, rngs=rngs)
         self.continuous = nnx.Linear(3 * config.width, config.continuous_latents, rngs=rngs)
@@ -84,12 +84,13 @@ class _Encoder(nnx.Module):
 class _Decoder(nnx.Module):
     """A GRU that attends to the encoder's streams, is fed its own output, and predicts each frame's change."""
 
-    def __init__(self, config: ModularConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModularConfig, features: int, frames: int, rngs: nnx.Rngs) -> None:
+        self.frames = frames
         latents = config.continuous_latents + config.categories
         self.attention = _Attention(config, rngs)
         self.start = nnx.Linear(latents, config.width, rngs=rngs)
-        self.cell = nnx.GRUCell(FEATURES + latents + self.attention.width, config.width, rngs=rngs)
-        self.output = nnx.Linear(config.width, FEATURES, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.cell = nnx.GRUCell(features + latents + self.attention.width, config.width, rngs=rngs)
+        self.output = nnx.Linear(config.width, features, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def __call__(self, streams: Array, latents: Array, pose: Array, step_size: Array) -> Features:
         memory = self.attention.remember(streams)
@@ -101,7 +102,7 @@ class _Decoder(nnx.Module):
             pose += step_size * self.output(state)
             return (state, pose), pose
 
-        return lax.scan(step, (jnp.tanh(self.start(latents)), pose), length=TARGET_FRAMES)[1].swapaxes(0, 1)
+        return lax.scan(step, (jnp.tanh(self.start(latents)), pose), length=self.frames)[1].swapaxes(0, 1)
 
 
 class _Attention(nnx.Module):

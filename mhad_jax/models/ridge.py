@@ -5,8 +5,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from mhad_jax.data.windows import OBSERVED_FRAMES, TARGET_FRAMES, Windows
-from mhad_jax.models.base import FEATURES, Frames, MotionModel, Scaling, Settings, Weight
+from mhad_jax.data.windows import Signature, Windows
+from mhad_jax.models.base import Frames, MotionModel, Scaling, Settings, Weight
 
 
 class RidgeConfig(Settings, tag="ridge", tag_field="kind", frozen=True):
@@ -16,14 +16,16 @@ class RidgeConfig(Settings, tag="ridge", tag_field="kind", frozen=True):
 class Ridge(MotionModel):
     """From the last pose and earlier frames' offsets from it, to future frames' offsets."""
 
-    def __init__(self, config: RidgeConfig, rngs: nnx.Rngs) -> None:
-        self.penalty = config.penalty
-        self.scaling = Scaling()
-        sizes = OBSERVED_FRAMES * FEATURES, TARGET_FRAMES * FEATURES
+    def __init__(self, config: RidgeConfig, signature: Signature, rngs: nnx.Rngs) -> None:
+        self.signature, self.penalty = signature, config.penalty
+        self.scaling = Scaling(signature)
+        sizes = signature.observed_frames * self.scaling.features, signature.target_frames * self.scaling.features
         self.decoder = nnx.Linear(*sizes, kernel_init=nnx.initializers.zeros, precision="highest", rngs=rngs)
 
     def __call__(self, observed: Frames) -> Frames:
-        offsets = self.decoder(self._features(observed)).reshape(-1, TARGET_FRAMES, FEATURES)
+        offsets = self.decoder(self._features(observed)).reshape(
+            -1, self.signature.target_frames, self.scaling.features
+        )
         return self.scaling.frames(offsets, observed[:, -1:])
 
     def fit_statistics(self, windows: Windows) -> None:

@@ -5,8 +5,8 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array
 
-from mhad_jax.data.windows import TARGET_FRAMES
-from mhad_jax.models.base import FEATURES, Features, Frames, MotionModel, Scaling, Settings, Size
+from mhad_jax.data.windows import Signature
+from mhad_jax.models.base import Features, Frames, MotionModel, Scaling, Settings, Size
 from mhad_jax.models.recurrent import GruEncoder
 
 
@@ -17,10 +17,10 @@ class Seq2SeqConfig(Settings, tag="seq2seq", tag_field="kind", frozen=True):
 class Seq2Seq(MotionModel):
     """The decoder is fed its own output, in training too, and predicts each frame's change."""
 
-    def __init__(self, config: Seq2SeqConfig, rngs: nnx.Rngs) -> None:
-        self.scaling = Scaling()
-        self.encoder = GruEncoder(2 * FEATURES, config.width, rngs)
-        self.decoder = _Decoder(config.width, rngs)
+    def __init__(self, config: Seq2SeqConfig, signature: Signature, rngs: nnx.Rngs) -> None:
+        self.signature, self.scaling = signature, Scaling(signature)
+        self.encoder = GruEncoder(2 * self.scaling.features, config.width, rngs)
+        self.decoder = _Decoder(config.width, self.scaling.features, signature.target_frames, rngs)
 
     def __call__(self, observed: Frames) -> Frames:
         poses = self.scaling.poses(observed)
@@ -31,9 +31,10 @@ class Seq2Seq(MotionModel):
 
 
 class _Decoder(nnx.Module):
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.cell = nnx.GRUCell(FEATURES, width, rngs=rngs)
-        self.output = nnx.Linear(width, FEATURES, kernel_init=nnx.initializers.zeros, rngs=rngs)
+    def __init__(self, width: int, features: int, frames: int, rngs: nnx.Rngs) -> None:
+        self.frames = frames
+        self.cell = nnx.GRUCell(features, width, rngs=rngs)
+        self.output = nnx.Linear(width, features, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def __call__(self, state: Array, pose: Array, step_size: Array) -> Features:
         def step(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
@@ -41,4 +42,4 @@ class _Decoder(nnx.Module):
             pose = carry[1] + step_size * self.output(state)
             return (state, pose), pose
 
-        return lax.scan(step, (state, pose), length=TARGET_FRAMES)[1].swapaxes(0, 1)
+        return lax.scan(step, (state, pose), length=self.frames)[1].swapaxes(0, 1)

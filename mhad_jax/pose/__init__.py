@@ -1,8 +1,8 @@
 """Scoring 2D poses: OKS AP and AR, LiCC, their kernels, accumulators and `evaluate`."""
 
-from mhad_jax.pose.analysis.breakdown import Analysis, analyse
+from mhad_jax.pose.analysis.breakdown import analyse
+from mhad_jax.pose.analysis.findings import Analysis
 from mhad_jax.pose.cocoeval import COCOeval
-from mhad_jax.pose.comparison import compare
 from mhad_jax.pose.device.batches import TruthBatch, prediction_batch, truth_batches
 from mhad_jax.pose.device.detection_accumulator import DetectionAccumulator
 from mhad_jax.pose.device.licc_accumulator import LiccAccumulator
@@ -28,6 +28,7 @@ from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Options
 from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema, load_schema
+from mhad_jax.pose.task import PoseTask, compare
 
 __all__ = [
     "Analysis",
@@ -41,6 +42,7 @@ __all__ = [
     "PairedAccumulator",
     "PoseAccumulator",
     "PoseResult",
+    "PoseTask",
     "Predictions",
     "Schema",
     "TruthBatch",

@@ -32,7 +32,11 @@ def evaluate(
     Raises:
         InputError: The input cannot be scored; the message says why.
     """
-    inputs = Inputs.of(truth, found, Protocol.of(**options), shared_keypoints)
+    return evaluate_inputs(Inputs.of(truth, found, Protocol.of(**options), shared_keypoints), distributed)
+
+
+def evaluate_inputs(inputs: Inputs, distributed: bool = False) -> PoseResult:
+    truth, found = inputs.truth, inputs.detections
     if distributed:
         check_same_input(len(truth), len(truth.images), *found.keypoints.shape, inputs.protocol.max_results)
     stays = on_accelerator(found.keypoints) and has_float64(found.keypoints)

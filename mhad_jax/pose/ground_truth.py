@@ -15,9 +15,9 @@ from mhad_jax.core.ordering import ascending
 from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.io.arrays import to_host, to_numpy
 from mhad_jax.io.ids import IdIndex, as_ids
+from mhad_jax.io.image_names import find_by_name
 from mhad_jax.pose.checks.boxes import extents
 from mhad_jax.pose.checks.labels import BOX_AREA_HELP, BOX_AREA_SHARE, check_sizes
-from mhad_jax.pose.image_names import find_by_name
 from mhad_jax.pose.labels import Labels
 from mhad_jax.pose.protocol import CROWDING_EDGES
 from mhad_jax.pose.schema import AreaSource, Schema, load_schema

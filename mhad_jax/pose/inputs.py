@@ -30,6 +30,7 @@ class Inputs:
         image, category: Positions in the ground truth's lists, or -1.
         is_scored: False for a detection on an image without labels, or of a category that is set aside.
         new_scores, ignored: What takes the place of the detections' scores and of who the ground truth ignores.
+        is_blind: No guard may compare the detections with the labels, which are hidden.
     """
 
     truth: GroundTruth
@@ -40,6 +41,7 @@ class Inputs:
     is_scored: np.ndarray
     new_scores: np.ndarray | None = None
     ignored: np.ndarray | None = None
+    is_blind: bool = False
 
     @classmethod
     def of(

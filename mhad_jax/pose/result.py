@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import file_name
 from mhad_jax.core.results import NOT_STORED, Result, defined
+from mhad_jax.pose.analysis.findings import Analysis
 from mhad_jax.pose.checks.detections import refuse
 from mhad_jax.pose.checks.slips import NEAR_ZERO, slip_problems
 from mhad_jax.pose.inputs import Inputs, Sample
@@ -32,9 +34,15 @@ class PoseResult(Result):
     precision: np.ndarray = dataclasses.field(repr=False)
     recall: np.ndarray = dataclasses.field(repr=False)
     counts: dict[str, int]
-    analysis: Any = None
-    inputs: Inputs = dataclasses.field(metadata=NOT_STORED, repr=False)
-    sample: Sample = dataclasses.field(metadata=NOT_STORED, repr=False)
+    analysis: Analysis | None = None
+    inputs: Inputs | None = dataclasses.field(default=None, metadata=NOT_STORED, repr=False)
+    sample: Sample | None = dataclasses.field(default=None, metadata=NOT_STORED, repr=False)
+
+    @property
+    def scored(self) -> Inputs:
+        if self.inputs is None:
+            raise InputError("a result that was loaded from JSON has no detections to look at; evaluate them again")
+        return self.inputs
 
 
 def why_no_licc(inputs: Inputs, constant_confidence: Callable[[], float | None]) -> str | None:
@@ -62,7 +70,7 @@ def pose_result(
     """Labels and explains what either schedule has computed. A score near 0 that a slip explains is an error."""
     truth, protocol, notes = inputs.truth, inputs.protocol, inputs.notes
     metrics = {name: defined(scores[name]) for name in (*SUMMARIES, *CROWDING_FIGURES, *FIGURES) if name in scores}
-    if metrics["ap"] is not None and metrics["ap"] < NEAR_ZERO:
+    if metrics["ap"] is not None and metrics["ap"] < NEAR_ZERO and not inputs.is_blind:
         refuse(slip_problems(inputs, sample))
     if missing := [name for name in SUMMARIES if metrics[name] is None]:
         notes.append(f"Null, with no people or no such threshold behind them: {', '.join(missing)}.")

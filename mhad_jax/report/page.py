@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jinja2
 
 from mhad_jax import __version__
-from mhad_jax.io.plotting import Picture
 from mhad_jax.report.tables.table import Table
+
+if TYPE_CHECKING:
+    from mhad_jax.io.plotting import Picture
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Section:
     heading: str
     notes: Sequence[str]
     lead: Sequence[Table]
-    pictures: Sequence[Picture]
+    pictures: Sequence["Picture"] = ()
     tables: Sequence[Table] = ()
 
 

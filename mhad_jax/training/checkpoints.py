@@ -4,8 +4,8 @@ import dataclasses
 import hashlib
 import json
 import os
-import re
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,62 +19,61 @@ from flax import nnx
 from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike, staged
 from mhad_jax.core.results import check_format_version
-from mhad_jax.io.ids import as_text
+from mhad_jax.data import Dataset, Signature, open_dataset
+from mhad_jax.data.windows import Name
 from mhad_jax.io.toml_files import convert
-from mhad_jax.models import MotionModel, build_model
-from mhad_jax.training.config import AdaptConfig, TrainConfig
+from mhad_jax.models import OwnConfig, build_model
+from mhad_jax.training.config import TrainConfig
+from mhad_jax.training.description import Description
+from mhad_jax.training.loop import in_evaluation_mode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "checkpoint.json"
 _ARRAYS = "arrays"
 _DAMAGED = "the checkpoint is damaged"
 
 
-class Description(msgspec.Struct, frozen=True, kw_only=True):
-    """How a checkpoint came to be.
-
-    Attributes:
-        data: A hash of the training and validation recordings.
-        log: The metrics log up to `step`.
-        adaptations: The settings of each adaptation since, and `adapted_to` the UTD-MHAD subjects they saw.
-    """
-
-    config: TrainConfig
-    step: int
-    data: str
-    log: list[dict[str, Any]] = []
-    notes: list[str] = []
-    adaptations: tuple[AdaptConfig, ...] = ()
-    adapted_to: tuple[int, ...] = ()
-
-    @property
-    def finished(self) -> bool:
-        return self.step >= self.config.optimiser.steps
-
-    @property
-    def subjects_seen(self) -> set[int]:
-        return {*self.config.subjects, *self.adapted_to}
-
-    def learnt_among(self, subjects: Any) -> list[int]:
-        """Which of `subjects` the model has learnt from. 7, 7.0, "07" and "S7" are one subject."""
-        numbers = (re.fullmatch(r"(?:s|subject)?\W?_?0*(\d+)(?:\.0)?", x, re.I) for x in as_text(np.unique(subjects)))
-        return sorted(self.subjects_seen & {int(number[1]) for number in numbers if number})
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """A model with its scaling. An unfinished run's also has the optimiser's arrays."""
+    """A model and how it came to be. An unfinished run's also has the optimiser's arrays."""
 
-    model: MotionModel
+    model: Any
     description: Description
     optimiser: tuple[np.ndarray, ...] = ()
+
+    @classmethod
+    def of(cls, model: nnx.Module, data: Dataset | PathLike, subjects: Iterable[Name] = ()) -> "Checkpoint":
+        """Wraps a model that you have trained yourself on `subjects` of the data: by default, on its train split."""
+        dataset = open_dataset(data)
+        config = TrainConfig(subjects=tuple(subjects), model=OwnConfig(name=type(model).__name__)).for_data(dataset)
+        check_fits(model, dataset.signature)
+        own = {"dataset": dataset.name, "signature": dataset.signature}
+        return cls(model, Description(config=config, step=config.optimiser.steps, data="", **own))  # type: ignore[arg-type]
+
+
+def check_fits(model: Any, signature: Signature) -> None:
+    if not (isinstance(model, nnx.Module) and callable(model)):
+        raise InputError(
+            f"a model must be a callable nnx.Module, not {type(model).__name__}; for others, give `fit` and `predict`"
+        )
+    given, wanted = ((2, frames, len(signature.skeleton), 3) for frames in signature.frames)
+    with blame(f"{type(model).__name__}", TypeError, ValueError, problem=f"cannot be called on shape {given}"):
+        definition, state = nnx.split(in_evaluation_mode(model))
+        found = jax.eval_shape(lambda x: nnx.merge(definition, state, copy=True)(x), np.zeros(given, np.float32))
+    if getattr(found, "shape", None) != wanted:
+        raise InputError(
+            f"{type(model).__name__} must map shape {given} to {wanted}; it gives {jax.tree.map(np.shape, found)}"
+        )
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
     """Writes a new folder, which `load_checkpoint` opens."""
     if Path(folder).exists():
         raise InputError(f"{folder} exists, and a checkpoint is never overwritten")
-    arrays = {name: np.asarray(variable[...]) for name, variable in _variables(checkpoint.model).items()}
+    description, arrays = checkpoint.description, arrays_of(checkpoint.model)
+    if not isinstance(description.config.model, OwnConfig) and not _is_as_configured(checkpoint):
+        own = msgspec.structs.replace(description.config, model=OwnConfig(name=type(checkpoint.model).__name__))
+        description = msgspec.structs.replace(description, config=own)
     arrays |= {f"optimiser.{i}": np.asarray(leaf) for i, leaf in enumerate(checkpoint.optimiser)}
     with staged(folder) as scratch:
         scratch.mkdir()
@@ -82,14 +81,17 @@ def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
         files = sorted(path for path in scratch.rglob("*") if path.is_file())
         stored = {
             "format_version": FORMAT_VERSION,
-            **msgspec.to_builtins(checkpoint.description),
+            **msgspec.to_builtins(description),
             "sha256": {path.relative_to(scratch).as_posix(): _digest(path) for path in files},
         }
         (scratch / DESCRIPTION).write_text(json.dumps(stored, indent=1), encoding="utf-8")
 
 
-def load_checkpoint(path: PathLike) -> Checkpoint:
-    """Opens a checkpoint's folder, or the last checkpoint of a finished run's workdir."""
+def load_checkpoint(path: PathLike, model: nnx.Module | None = None) -> Checkpoint:
+    """Opens a checkpoint's folder, or the last checkpoint of a finished run's workdir.
+
+    For a model of your own, pass one that is built the same way; a copy of it gets the weights. No code is loaded.
+    """
     folder = Path(path) if (Path(path) / DESCRIPTION).exists() else latest_checkpoint(Path(path))
     if folder is None:
         inside = sorted(str(each.parent) for each in Path(path).glob(f"*/{DESCRIPTION}"))
@@ -103,14 +105,26 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
             f"{path}: the run is unfinished; resume it with `mhad-jax train`, or name {folder} to use it as it is"
         )
 
-    model = build_model(description.config.model)
-    variables = _variables(model)
+    is_own = model is not None
+    if not is_own and isinstance(own := description.config.model, OwnConfig):
+        raise InputError(f"{path}: holds a model of your own ({own.name}); open it with `load_checkpoint(path, model)`")
+    model = (
+        in_evaluation_mode(model) if model is not None else build_model(description.config.model, description.signature)
+    )
     arrays = _read_arrays(folder, convert(stored.get("sha256"), dict[str, str], f"{folder}: {_DAMAGED}"))
-    if any(name not in arrays or arrays[name].shape != variable.shape for name, variable in variables.items()):
-        raise InputError(f"{folder}: {_DAMAGED} (its arrays do not fit its config)")
-    for name, variable in variables.items():
-        variable.set_value(jax.numpy.asarray(arrays.pop(name)))
-    return Checkpoint(model, description, tuple(arrays[f"optimiser.{i}"] for i in range(len(arrays))))
+    optimiser = tuple(arrays.pop(f"optimiser.{i}") for i in range(sum(x.startswith("optimiser.") for x in arrays)))
+    wanted, found = ({(name, x.shape) for name, x in each.items()} for each in (arrays_of(model), arrays))
+    if unfit := sorted({name for name, _ in wanted ^ found}):
+        cause = (
+            "the model is not built as the stored one was"
+            if is_own
+            else f"{_DAMAGED}: its arrays do not fit its config"
+        )
+        raise InputError(f"{folder}: {cause} ({first_few(unfit, 3)})")
+    for name, variable in _variables(model).items():
+        old, new = variable[...], jax.numpy.asarray(arrays[name])
+        variable.set_value(jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if _is_key(old) else new)
+    return Checkpoint(model, description, optimiser)
 
 
 def step_folder(workdir: Path, step: int) -> Path:
@@ -126,7 +140,26 @@ def latest_checkpoint(workdir: Path) -> Path | None:
     return max(step_folders(workdir), default=None)
 
 
-def _variables(model: MotionModel) -> dict[str, nnx.Variable]:
+def arrays_of(model: nnx.Module) -> dict[str, np.ndarray]:
+    values = {name: variable[...] for name, variable in _variables(model).items()}
+    return {name: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for name, x in values.items()}
+
+
+def _is_key(value: Any) -> bool:
+    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _is_as_configured(checkpoint: Checkpoint) -> bool:
+    def form(model: Any) -> Any:
+        return type(model), {name: x.shape for name, x in _variables(model).items()}
+
+    description = checkpoint.description
+    return form(nnx.eval_shape(lambda: build_model(description.config.model, description.signature))) == form(
+        checkpoint.model
+    )
+
+
+def _variables(model: nnx.Module) -> dict[str, nnx.Variable]:
     nodes = nnx.iter_graph(model)
     return {".".join(map(str, ("model", *path))): node for path, node in nodes if isinstance(node, nnx.Variable)}
 

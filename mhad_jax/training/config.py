@@ -8,6 +8,8 @@ import msgspec
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
+from mhad_jax.data.dataset import Dataset
+from mhad_jax.data.windows import Name
 from mhad_jax.io.toml_files import convert, read_toml
 from mhad_jax.models import EnsembleConfig, ModelConfig
 from mhad_jax.models.base import Rate, Settings, Weight
@@ -15,7 +17,6 @@ from mhad_jax.models.base import Rate, Settings, Weight
 Steps = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 Interval = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Seed = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-OddSubject = Literal[1, 3, 5, 7]
 
 
 class Optimiser(Settings, frozen=True):
@@ -53,11 +54,11 @@ class Augmentation(Settings, frozen=True):
 
 
 class TrainConfig(Settings, frozen=True):
-    """Only odd subjects can be named: even ones are the test set."""
+    """With no `subjects`, the data set's train split is used, less any `validation_subjects`."""
 
     seed: Seed = 0
-    subjects: Annotated[tuple[OddSubject, ...], msgspec.Meta(min_length=1)] = (1, 3, 5, 7)
-    validation_subjects: tuple[OddSubject, ...] = ()
+    subjects: tuple[Name, ...] = ()
+    validation_subjects: tuple[Name, ...] = ()
     log_every: Interval = 100
     checkpoint_every: Interval = 1000
     model: ModelConfig = EnsembleConfig()
@@ -65,24 +66,33 @@ class TrainConfig(Settings, frozen=True):
     augmentation: Augmentation = Augmentation()
 
     def __post_init__(self) -> None:
-        if not {*self.subjects, *self.validation_subjects} <= {1, 3, 5, 7}:
-            raise InputError("only the odd subjects 1, 3, 5 and 7 may train or validate")
         if set(self.subjects) & set(self.validation_subjects):
             raise InputError("a subject cannot be in both `subjects` and `validation_subjects`")
+
+    def for_data(self, dataset: Dataset) -> "TrainConfig":
+        """With its subjects spelt out. Nobody in the test split may train or validate."""
+        validation = dataset.named(self.validation_subjects)
+        training = dataset.named(self.subjects) or tuple(x for x in dataset.subjects("train") if x not in validation)
+        if tested := [each for each in (*training, *validation) if each in dataset.splits.get("test", ())]:
+            raise InputError(f"subjects {tested} are in {dataset.name}'s test split, so they may not train or validate")
+        if not training:
+            raise InputError("every subject of the train split is held out for validation, so none is left to train on")
+        return msgspec.structs.replace(self, subjects=training, validation_subjects=validation)
 
 
 class AdaptConfig(Settings, frozen=True):
     """How to fine-tune a trained model on one person.
 
     Attributes:
-        strategy: Train the "decoder" alone or "all" weights; or all, held back by "replay" or "ewc".
+        strategy: Train the "decoder" alone or "all" weights; or all, held back by "replay" or "ewc". By
+            default "replay" when one model meets people in turn, and otherwise "all".
         replay_share: The share of each batch that replay draws from earlier people.
         ewc_weight: The strength of EWC's pull towards the earlier weights.
         enough_windows: With fewer windows to adapt on, only that fraction of the change in weights is
             kept; otherwise a few recordings would spoil all other actions. Replay needs no such care.
     """
 
-    strategy: Literal["decoder", "all", "replay", "ewc"] = "all"
+    strategy: Literal["decoder", "all", "replay", "ewc"] | None = None
     seed: Seed = 0
     replay_share: Rate = 0.5
     ewc_weight: Weight = 0.003
@@ -91,6 +101,9 @@ class AdaptConfig(Settings, frozen=True):
     augmentation: Augmentation = Augmentation(
         mirror=0, speed=0.1, blend=0.2, amplitude=0.15, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
     )
+
+    def or_else(self, strategy: Any) -> "AdaptConfig":
+        return msgspec.structs.replace(self, strategy=self.strategy or strategy)
 
 
 Config = TypeVar("Config", TrainConfig, AdaptConfig)

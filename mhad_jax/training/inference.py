@@ -1,5 +1,6 @@
-"""Running a model on any number of windows."""
+"""Running a model on any number of windows, and scoring it."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -8,67 +9,124 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from mhad_jax import motion
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.parallel.tiling import Rows, aligned, map_rows
-from mhad_jax.data.skeleton import JOINTS
-from mhad_jax.data.windows import OBSERVED_FRAMES, Windows
-from mhad_jax.models import MotionModel
+from mhad_jax.data import Dataset, Signature, open_dataset
+from mhad_jax.data.dataset import SplitTask
+from mhad_jax.motion import MotionResult, MotionTask
 from mhad_jax.motion.inputs.sequences import Sequences
 from mhad_jax.motion.inputs.slips import check_metres, state_unit
 from mhad_jax.motion.inputs.units import prediction_scale
+from mhad_jax.training.checkpoints import Checkpoint
+from mhad_jax.training.loop import in_evaluation_mode
 
-_FEW_WINDOWS, _WINDOWS_PER_TILE = 128, 1024
+_FEW_WINDOWS, _WINDOWS_PER_TILE, _MOST_SAMPLES = 128, 1024, 1000
 
 
-def predict(model: MotionModel, observed: Any, *, unit: str | None = None, layout: str | None = None) -> np.ndarray:
-    """The next 15 frames, (N, 15, 20, 3), after the last 15 of `observed`, an array or a file's path.
+def predict(
+    model: Checkpoint | nnx.Module,
+    observed: Any,
+    *,
+    unit: str | None = None,
+    layout: str | None = None,
+    data: Dataset | PathLike | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """The (N, T, K, 3) frames that follow `observed`, an array or a file's path.
 
-    Input is in metres unless `unit` is "cm" or "mm"; predictions are in the same unit.
+    Args:
+        model: A checkpoint or a built-in model, which takes as many last frames as it was trained on; or any other
+            module, which gets them all.
+        unit: That of `observed`, and so of the predictions: by default the `data`'s, or else metres.
+        data: The data set that the frames are from, if it is not the model's. Joints are matched by name, and the
+            predictions come in its order and length.
+        samples, seed: How many futures to draw, as (N, samples, T, K, 3), from a model that can.
     """
-    given, scale = Sequences.of(observed, "observed", layout), prediction_scale("m", unit)
-    shape = given.shape
-    if shape[1] < OBSERVED_FRAMES or shape[2:] != (len(JOINTS), 3):
+    module = model.model if isinstance(model, Checkpoint) else model
+    own: Any = model.description.signature if isinstance(model, Checkpoint) else getattr(model, "signature", None)
+    dataset = None if data is None else open_dataset(data)
+    theirs: Any = dataset.signature if dataset else own
+    own, unit = own or theirs, unit or (dataset.unit if dataset else None)
+    if samples is not None and not (hasattr(module, "sample") and 1 <= samples <= _MOST_SAMPLES):
         raise InputError(
-            f"{given.name}: a model needs shape (N, {OBSERVED_FRAMES} or more, {len(JOINTS)}, 3); got {shape}"
+            "`samples` must be from 1 to 1,000, and needs a model that has `sample`, as configs/sampler.toml's"
         )
-    given.check_finite(slice(-OBSERVED_FRAMES, None))
+    given = Sequences.of(observed, "observed", layout, like=own and (len(own.skeleton), 3))
+    frames, order = (own.observed_frames, joint_order(own, theirs)) if own else (given.shape[1], slice(None))
+    if own and (given.shape[1] < frames or given.shape[2:] != (len(own.skeleton), 3)):
+        raise InputError(
+            f"{given.name}: the model needs shape (N, {frames} or more, {len(own.skeleton)}, 3); got {given.shape}"
+        )
+    given.check_finite(slice(-frames, None))
     if unit is None:
         check_metres(given.array[:, -1], given.name, state_unit("unit"))
-    placement = Placement.local()
-    definition, state = nnx.split(in_evaluation_mode(model))
-    rows = Rows(given.array[:, -OBSERVED_FRAMES:], dtype=np.dtype(np.float32), scale=scale)
+    scale, placement = prediction_scale("m", unit), Placement.local()
+    definition, state = nnx.split(in_evaluation_mode(module))
+    rows = Rows(given.array[:, -frames:][:, :, order], dtype=np.dtype(np.float32), scale=scale)
+    tile = _FEW_WINDOWS if len(rows) <= 4 * _FEW_WINDOWS or samples else _WINDOWS_PER_TILE
     with placement.active(float64=False):
-        state = jax.device_put(state, placement.replicated)
+        shared = definition, jax.device_put(state, placement.replicated), seed, samples
         predictions = map_rows(
-            _predict,
-            [rows],
-            placement,
-            definition,
-            state,
-            tile=_FEW_WINDOWS if len(rows) <= 4 * _FEW_WINDOWS else _WINDOWS_PER_TILE,
+            _predict, [rows, Rows(np.arange(len(rows), dtype=np.int32))], placement, *shared, tile=tile
         )
     given.check_unchanged()
+    if theirs and theirs != own:
+        predictions = predictions[..., : theirs.target_frames, theirs.skeleton.order_in(own.skeleton), :]
     return aligned(predictions if scale == 1 else predictions / np.float32(scale))
 
 
-def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
-    """A copy without dropout, whose batch norm uses its running averages."""
-    copy = nnx.clone(model)
-    copy.eval()
-    return copy
+def joint_order(model: Signature, data: Signature) -> Any:
+    """Where the model's joints are among the data's. Data that does not fit it is refused."""
+    if model.observed_frames > data.observed_frames or model.target_frames < data.target_frames:
+        raise InputError(
+            f"the model predicts {model.target_frames} frames from {model.observed_frames}, but the data needs "
+            f"{data.target_frames} from {data.observed_frames}"
+        )
+    if model.frame_rate and data.frame_rate and model.frame_rate != data.frame_rate:
+        raise InputError(f"the model is for {model.frame_rate:g} frames a second, but the data has {data.frame_rate:g}")
+    if model.skeleton.up != data.skeleton.up:
+        raise InputError(f"the model has {model.skeleton.up} up, but the data has {data.skeleton.up}")
+    return slice(None) if model.skeleton == data.skeleton else model.skeleton.order_in(data.skeleton)
 
 
-def score(model: MotionModel, windows: Windows) -> motion.MotionResult:
-    """MSE in cm², beside zero velocity."""
-    predictions = predict(model, windows.observed, unit="m")
-    return motion.evaluate(
-        predictions, windows.targets, observed=windows.observed, metrics=["mse"], unit="m", prediction_unit="m"
+def evaluate(
+    checkpoint: Checkpoint, data: Dataset | PathLike, split: str = "test", *, seed: int = 0, **options: Any
+) -> MotionResult:
+    """Scores a checkpoint on a split, and refuses to test it on what it has learnt from.
+
+    `options` are those of `motion.evaluate`, `samples` as in `predict`, and `subjects` and `allow_subset`.
+    """
+    reading = {name: options.pop(name) for name in ("subjects", "allow_subset") if name in options}
+    task, predictions = prepared(checkpoint, open_dataset(data).read(split, **reading).task(**options), seed)
+    return task.score(predictions)
+
+
+def prepared(checkpoint: Checkpoint, task: MotionTask, seed: int = 0) -> tuple[MotionTask, Sequences]:
+    """The task, with the checkpoint's notes, and its predictions for it."""
+    if not isinstance(checkpoint, Checkpoint) or task.observed is None:
+        raise InputError("scoring a model needs a Checkpoint, and the `observed` frames (--observed)")
+    description, split = checkpoint.description, task.split if isinstance(task, SplitTask) else None
+    if not split and (seen := description.learnt_among(task.plan.labels.get("subject", ()))):
+        raise InputError(f"the model has learnt from subjects {seen}, so it has no test score")
+    notes = (*task.notes, *description.notes, *(description.check_unseen(split) if split else ()))
+    unit = task.options.get("unit")
+    predictions = predict(
+        checkpoint, task.observed, unit=unit, data=split.dataset if split else None, samples=task.samples, seed=seed
     )
+    # A model that is merely bad must not be taken for one in another unit.
+    task = dataclasses.replace(task, notes=notes, options={**task.options, "prediction_unit": unit})
+    return task, Sequences.of(predictions, "the model's predictions", "NSTKD" if task.samples else "NTKD")
 
 
-@functools.partial(jax.jit, static_argnames="definition")
-def _predict(observed: Array, definition: nnx.GraphDef, state: nnx.State) -> Array:
+@functools.partial(jax.jit, static_argnames=("definition", "samples"))
+def _predict(
+    observed: Array, rows: Array, definition: nnx.GraphDef, state: nnx.State, seed: Array, samples: int | None
+) -> Array:
     with jax.default_matmul_precision("highest"):
-        return nnx.merge(definition, state)(observed)
+        model = nnx.merge(definition, state, copy=True)
+        if samples is None:
+            return model(observed)
+        return model.sample(observed, jax.random.fold_in(jax.random.key(seed), rows[0]), samples)

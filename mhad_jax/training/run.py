@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,16 @@ from mhad_jax.core.files import PathLike, check_writable, remove_leftovers, stag
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.progress import progress_bar
 from mhad_jax.core.results import Result
-from mhad_jax.data import utd_mhad
-from mhad_jax.data.windows import Recording, Windows, cut_windows
-from mhad_jax.models import build_model
+from mhad_jax.data import Dataset, Split, open_dataset
+from mhad_jax.data.windows import cut_windows
+from mhad_jax.models import OwnConfig, build_model
+from mhad_jax.motion import MotionTask
 from mhad_jax.training import checkpoints
-from mhad_jax.training.checkpoints import Checkpoint, Description
+from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.config import TrainConfig
-from mhad_jax.training.inference import score
-from mhad_jax.training.loop import Progress, Recipe, run_steps, split_model
+from mhad_jax.training.description import Description, fingerprints
+from mhad_jax.training.inference import prepared
+from mhad_jax.training.loop import Progress, Recipe, in_evaluation_mode, run_steps, split_model
 from mhad_jax.training.loss_curve import loss_curve
 from mhad_jax.training.sampling import Pool
 
@@ -42,43 +44,64 @@ class TrainingResult(Result):
 
 
 def train(
-    data: PathLike,
+    data: Dataset | PathLike,
     workdir: PathLike,
     config: TrainConfig | None = None,
     *,
+    model: nnx.Module | None = None,
+    validate: bool = False,
     allow_subset: bool = False,
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains on UTD-MHAD's odd subjects. Called again, it resumes; a finished run is left as it is."""
-    config = config or TrainConfig()
+    """Trains on a data set's train split. Called again, it resumes; a finished run is left as it is.
+
+    Args:
+        model: One of your own, in the place of the config's. A copy is trained; `load_checkpoint` gives it.
+        validate: Leave the validation split out of training, and score it.
+    """
+    dataset, config = open_dataset(data), config or TrainConfig()
+    if validate:
+        held_out = dataset.subjects("validation")
+        others = tuple(each for each in dataset.named(config.subjects) if each not in held_out)
+        config = msgspec.structs.replace(config, subjects=others, validation_subjects=held_out)
+    if model is not None:
+        checkpoints.check_fits(model, dataset.signature)
+        config = msgspec.structs.replace(config, model=OwnConfig(name=type(model).__name__))
+    config = config.for_data(dataset)
     training, validation = (
-        utd_mhad.read_split(data, subjects, allow_subset=allow_subset)
+        dataset.read_subjects(subjects, allow_subset=allow_subset)
         for subjects in (config.subjects, config.validation_subjects)
     )
     with _claimed(Path(workdir)):
-        notes = training.notes + validation.notes
-        return train_on(
-            training.recordings, validation.recordings, Path(workdir), config, notes=notes, progress=progress
-        )
+        return _train(training, validation, Path(workdir), config, model, progress)
 
 
-def train_on(
-    training: Sequence[Recording],
-    validation: Sequence[Recording],
-    workdir: Path,
-    config: TrainConfig,
-    *,
-    notes: Sequence[str] = (),
-    progress: bool = False,
+def _train(
+    training: Split, validation: Split, workdir: Path, config: TrainConfig, own: nnx.Module | None, progress: bool
 ) -> TrainingResult:
-    """`train`, for recordings already read and a workdir that exists."""
-    data = hashlib.sha256(b"".join(each.frames.tobytes() for each in (*training, *validation))).hexdigest()
-    held_out = cut_windows(validation) if validation else None
-    checkpoint, remarks = _resume(workdir, config, data), list(notes)
+    dataset, notes = training.dataset, list(dict.fromkeys(training.notes + validation.notes))
+    # The start of a user's model is part of the run, as a seed is of ours.
+    arrays = [each.frames for each in (*training.recordings, *validation.recordings)]
+    arrays += [] if own is None else checkpoints.arrays_of(own).values()
+    data = hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
+    held_out = (
+        dataclasses.replace(validation, name="validation").task(metrics=["mse"]) if validation.recordings else None
+    )
+    description = Description(
+        config=config,
+        step=0,
+        data=data,
+        notes=[note for note in notes if note.startswith("SUBSET")],
+        dataset=dataset.name,
+        signature=dataset.signature,
+        trained_on=fingerprints(training.recordings),
+    )
+    checkpoint, remarks = _resume(workdir, description, own), list(notes)
     if checkpoint is None:
-        model = build_model(config.model, config.seed)
-        model.fit_statistics(cut_windows(training))
-        checkpoint = Checkpoint(model, Description(config=config, step=0, data=data, notes=list(notes)))
+        model = build_model(config.model, dataset.signature, config.seed) if own is None else in_evaluation_mode(own)
+        if hasattr(model, "fit_statistics"):
+            model.fit_statistics(cut_windows(training.recordings, dataset.signature.frames))
+        checkpoint = Checkpoint(model, description)
         if checkpoint.description.finished:
             checkpoint = _logged(checkpoint, 0, None, held_out)
             _store(checkpoint, workdir)
@@ -87,34 +110,41 @@ def train_on(
     else:
         remarks.append(f"Resumed from step {checkpoint.description.step}.")
     if not checkpoint.description.finished:
-        checkpoint = _optimise(checkpoint, Pool.of(training), held_out, workdir, progress)
+        checkpoint = _optimise(checkpoint, Pool.of(dataset.signature, training.recordings), held_out, workdir, progress)
 
     log = checkpoint.description.log
     units = {"loss": "m", "validation_mse": "cm²", "validation_zero_velocity_mse": "cm²"}
     return TrainingResult(
         metrics={"steps": config.optimiser.steps, **{name: log[-1].get(name) for name in units}},
         units=units,
-        settings=msgspec.to_builtins(config),
+        settings=msgspec.to_builtins(config) | {"data": dataset.name, "recordings_too_short": training.too_short},
         devices=Placement.local().device_count,
         notes=remarks,
         log=log,
     )
 
 
-def _optimise(checkpoint: Checkpoint, pool: Pool, held_out: Windows | None, workdir: Path, shown: bool) -> Checkpoint:
+def _optimise(
+    checkpoint: Checkpoint, pool: Pool, held_out: MotionTask | None, workdir: Path, shown: bool
+) -> Checkpoint:
     config, start = checkpoint.description.config, checkpoint.description.step
     total = config.optimiser.steps
-    definition, weights, fixed = split_model(checkpoint.model)
+    definition, weights, rest = split_model(checkpoint.model)
     recipe = Recipe(
-        definition, config.optimiser, config.augmentation, (config.optimiser.batch_size,), Placement.local()
+        definition,
+        checkpoint.description.signature,
+        config.optimiser,
+        config.augmentation,
+        (config.optimiser.batch_size,),
+        Placement.local(),
     )
-    state = recipe.start(weights)
+    state = recipe.start(weights, rest)
     if checkpoint.optimiser:
-        state = Progress(weights, jax.tree.unflatten(jax.tree.structure(state.optimiser), checkpoint.optimiser))
+        state = Progress(weights, rest, jax.tree.unflatten(jax.tree.structure(state.optimiser), checkpoint.optimiser))
     with progress_bar(shown, initial=start, total=total, unit=" steps", desc="Training") as bar:
         for first in range(start, total, config.log_every):
             steps = range(first, min(first + config.log_every, total))
-            state, loss = run_steps(recipe, state, fixed, (pool,), config.seed, steps)
+            state, loss = run_steps(recipe, state, (pool,), config.seed, steps)
             if not math.isfinite(loss):
                 kept = checkpoints.latest_checkpoint(workdir)
                 raise InputError(
@@ -124,7 +154,8 @@ def _optimise(checkpoint: Checkpoint, pool: Pool, held_out: Windows | None, work
                 )
             due = steps.stop == total or steps.stop // config.checkpoint_every > first // config.checkpoint_every
             optimiser = () if steps.stop == total else tuple(jax.tree.leaves(state.optimiser))
-            checkpoint = Checkpoint(nnx.merge(definition, state.weights, fixed), checkpoint.description, optimiser)
+            model = in_evaluation_mode(nnx.merge(definition, state.weights, state.rest))
+            checkpoint = Checkpoint(model, checkpoint.description, optimiser)
             checkpoint = _logged(checkpoint, steps.stop, loss, held_out if due else None)
             if due:
                 _store(checkpoint, workdir)
@@ -134,10 +165,11 @@ def _optimise(checkpoint: Checkpoint, pool: Pool, held_out: Windows | None, work
     return checkpoint
 
 
-def _logged(checkpoint: Checkpoint, step: int, loss: float | None, held_out: Windows | None) -> Checkpoint:
+def _logged(checkpoint: Checkpoint, step: int, loss: float | None, held_out: MotionTask | None) -> Checkpoint:
     entry = {"step": step, "loss": loss}
     if held_out is not None:
-        scores = score(checkpoint.model, held_out).metrics
+        task, predictions = prepared(checkpoint, held_out)
+        scores = task.score(predictions).metrics
         entry |= {f"validation_{name}": scores[name] for name in ("mse", "zero_velocity_mse")}
     log = [*checkpoint.description.log, entry]
     return dataclasses.replace(
@@ -159,14 +191,14 @@ def _store(checkpoint: Checkpoint, workdir: Path) -> None:
         shutil.rmtree(old)
 
 
-def _resume(workdir: Path, config: TrainConfig, data: str) -> Checkpoint | None:
+def _resume(workdir: Path, start: Description, own: nnx.Module | None) -> Checkpoint | None:
     if (latest := checkpoints.latest_checkpoint(workdir)) is None:
         return None
     try:
-        checkpoint = checkpoints.load_checkpoint(latest)
+        checkpoint = checkpoints.load_checkpoint(latest, own)
     except InputError as error:
         raise InputError(f"{error}; move it away to resume from the one before, or to start again") from error
-    if (checkpoint.description.config, checkpoint.description.data) != (config, data):
+    if any(getattr(checkpoint.description, name) != getattr(start, name) for name in ("config", "data", "signature")):
         raise InputError(f"{workdir} holds a run with other settings or data; repeat those, or choose a new workdir")
     return checkpoint
 

@@ -1,6 +1,5 @@
 import base64
 import io
-import json
 import re
 import signal
 from pathlib import Path
@@ -10,13 +9,9 @@ import pytest
 from PIL import Image
 from references import python
 
-from mhad_jax import InputError
 from mhad_jax.cli.main import COMMANDS
 from mhad_jax.core.files import new_folder, staged, write_texts
 from mhad_jax.data.synthetic_poses import synthetic_poses
-from mhad_jax.results import read_result
-
-STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
@@ -227,13 +222,3 @@ def test_a_comparisons_report_shows_labels_only_if_asked(asked, write_json, comm
     command("compare", write_json("dt.json", sample.coco_results()), *["--show_labels"] * asked, **paths)
     page = paths["report"].read_text(encoding="utf-8")
     assert [title in page for title in ("Worst cases", "Error by keypoint")] == [asked, asked]
-
-
-@pytest.mark.parametrize(
-    "path", sorted(STORED.glob("format_*/*.json")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_stored_results_open_whole(path, write_json):
-    stored = json.loads(path.read_text())
-    assert read_result(path) == stored
-    with pytest.raises(InputError, match="upgrade"):
-        read_result(write_json("newer.json", stored | {"format_version": 99}))

@@ -12,12 +12,12 @@ from references import flat_arrays
 from mhad_jax import motion, pose, training
 from mhad_jax.data.synthetic_motion import synthetic_recordings
 from mhad_jax.data.synthetic_poses import synthetic_poses
-from mhad_jax.data.windows import cut_windows
+from mhad_jax.data.utd_mhad import UTD_MHAD
 
 SAMPLE = synthetic_poses(16, "inclusive", people_per_image=2, results_per_image=4)
 TRUTH, FOUND = SAMPLE.truth(), SAMPLE.predictions()
 FLAT, LABELS = flat_arrays(TRUTH, FOUND)[0][:3], TRUTH.on_device()
-WINDOWS = cut_windows(synthetic_recordings([2], actions=1, trials=1, frames=37))
+WINDOWS = UTD_MHAD.cut(synthetic_recordings([2], actions=1, trials=1, frames=37))
 PAST, FUTURE = WINDOWS.observed.astype(np.float32), WINDOWS.targets.astype(np.float32)
 PEOPLE, SIGMAS = TRUTH.keypoints, np.array(TRUTH.schema.sigmas)
 MODEL = training.load_checkpoint(Path(__file__).parents[1] / "stored" / "format_1" / "seq2seq").model

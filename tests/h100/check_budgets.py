@@ -10,6 +10,7 @@ from h100.compiler import cost
 from mhad_jax import motion, pose
 from mhad_jax.data.synthetic_poses import synthetic_poses
 from mhad_jax.motion.inputs.layouts import stated_axes
+from mhad_jax.motion.metrics import chosen_metrics
 from mhad_jax.motion.passes.one_pass import Wanted, sum_and_sample, sum_errors
 from mhad_jax.pose.device import evaluation
 from mhad_jax.pose.host import pairing
@@ -61,7 +62,7 @@ def with_nms(nms):
 
 
 def evaluating(*metrics, tables=False):
-    return lambda arrays: sum_and_sample(arrays, None, AXES, Wanted(metrics, 1.0, tables, tables))
+    return lambda arrays: sum_and_sample(arrays, None, AXES, Wanted(chosen_metrics(metrics), 1.0, tables, tables))
 
 
 # The most launches, and a function that gives the program and its arguments.
@@ -80,7 +81,7 @@ BUDGETS = {
     "motion.evaluate, pa_mpjpe": (100, lambda: (evaluating("pa_mpjpe"), ROLES)),
     "motion.evaluate, a tile": (
         25,
-        lambda: (lambda x: sum_errors(x, None, Wanted(("mse",), 1.0, False, False)), ROLES),
+        lambda: (lambda x: sum_errors(x, None, Wanted(chosen_metrics("mse"), 1.0, False, False)), ROLES),
     ),
     "oks": (5, lambda: (pose.oks, form(PEOPLE, 17, 3), form(PEOPLE, 17, 3), form(PEOPLE), form(17))),
     "oks_matrix": (5, lambda: (pose.oks_matrix, form(20, 17, 3), form(1000, 17, 3), form(1000), form(17))),

@@ -14,7 +14,7 @@ from references import joint_errors
 from mhad_jax import InputError, motion
 from mhad_jax.data import utd_mhad
 from mhad_jax.data.synthetic_motion import synthetic_recordings
-from mhad_jax.data.windows import cut_windows
+from mhad_jax.data.utd_mhad import UTD_MHAD
 
 TARGETS = np.random.default_rng(0).integers(-100, 100, (7, 15, 20, 3)).astype(np.float64)
 PREDICTIONS = TARGETS + np.random.default_rng(1).integers(-9, 9, TARGETS.shape)
@@ -180,7 +180,7 @@ def test_validate_lists_every_problem(files, command):
     assert "is a valid" in command("validate", predictions=files(PREDICTIONS / 100)["predictions"], windows=7)
 
 
-WINDOWS = cut_windows(synthetic_recordings([2, 4], actions=3, trials=1))
+WINDOWS = UTD_MHAD.cut(synthetic_recordings([2, 4], actions=3, trials=1))
 PAST, FUTURE = WINDOWS.observed, WINDOWS.targets
 
 
@@ -264,7 +264,7 @@ def test_labels_in_bytes_and_a_zipped_array(tmp_path, scored, files):
 
 
 def test_a_file_that_is_saved_again_while_it_is_scored(files, monkeypatch):
-    paths, run_tiles = files(), motion.totals.run_tiles
+    paths, run_tiles = files(), motion.passes.totals.run_tiles
 
     def saving_first(*arguments, **options):
         os.utime(paths["predictions"], (0, 0))

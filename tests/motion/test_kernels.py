@@ -88,7 +88,7 @@ def test_narrow_types_do_not_overflow(dtype):
 
 def test_shapes_that_would_broadcast_are_refused():
     with pytest.raises(InputError, match="one shape"):
-        motion.metrics.mean_error("mse", np.zeros((1, 3, 4, 3)), np.zeros((5, 3, 4, 3)), None, "sequence")
+        motion.metrics.mean_error(motion.metrics.MSE, np.zeros((1, 3, 4, 3)), np.zeros((5, 3, 4, 3)), None, "sequence")
 
 
 def test_only_mse_takes_more_than_three_coordinates():

@@ -6,17 +6,22 @@ import pytest
 import scipy.io
 from flax import nnx
 
-from mhad_jax import InputError, training
+from mhad_jax import InputError, motion, training
 from mhad_jax.core.files import new_folder
+from mhad_jax.data import people
 from mhad_jax.data.synthetic_motion import synthetic_recordings
-from mhad_jax.data.windows import Recording, cut_windows
-from mhad_jax.training import studies
-from mhad_jax.training.inference import score
+from mhad_jax.data.utd_mhad import UTD_MHAD
+from mhad_jax.data.windows import Recording
+from mhad_jax.training import protocol
 
 QUICK = ["optimiser.steps=100", "optimiser.batch_size=32", "optimiser.learning_rate=0.005", "enough_windows=33"]
 FLAGS = [f"--set={each}" for each in QUICK]
 GENERAL = synthetic_recordings([1, 3, 5, 7], actions=3, trials=2, frames=40)
 NEWCOMER = synthetic_recordings([2], actions=3, trials=2, frames=40)
+
+
+def score(model, windows):
+    return motion.evaluate(training.predict(model, windows.observed), windows.targets, unit="m")
 
 
 def adapted(trained, strategy, *overrides):
@@ -50,7 +55,7 @@ def test_replay_and_ewc_learn_the_newcomer_and_forget_less(trained):
         s: adapted(trained, s) for s in ("all", "replay", "ewc")
     }
     new, old = (
-        {name: score(m, cut_windows(data)).metrics["mse"] for name, m in models.items()}
+        {name: score(m, UTD_MHAD.cut(data)).metrics["mse"] for name, m in models.items()}
         for data in (NEWCOMER[1::2], GENERAL)
     )
     for strategy in ("replay", "ewc"):
@@ -59,23 +64,25 @@ def test_replay_and_ewc_learn_the_newcomer_and_forget_less(trained):
 
 
 def test_the_protocol_learns_from_trial_1_alone(trained, skeletons, scored, command, tmp_path, monkeypatch):
-    seen, original = [], studies.adapt
+    seen, original = [], protocol.adapt
     monkeypatch.setattr(
-        studies, "adapt", lambda general, data, *rest: seen.append(data) or original(general, data, *rest)
+        protocol, "adapt", lambda general, own, *rest, **more: seen.append(own) or original(general, own, *rest, **more)
     )
     result = scored("adapt", *FLAGS, data=skeletons, checkpoint=trained, workdir=tmp_path / "out", amounts="1")
     assert [[(each.subject, each.trial) for each in data] for data in seen] == [
-        [(s, 1)] * n for s in (2, 4, 6, 8) for n in (1, 3)
+        [(s, 1)] * n for n in (1, 3) for s in (2, 4, 6, 8)
     ]
     metrics = result["metrics"]
     assert metrics["mse"] < metrics["unadapted_mse"] < metrics["zero_velocity_mse"]
     assert metrics["windows"] == 4 * 3 * 11
     assert [result["by_amount"][n]["mse"] for n in "03"] == pytest.approx([metrics["unadapted_mse"], metrics["mse"]])
     saved = tmp_path / "out" / "subject_2"
-    assert score(training.load_checkpoint(saved).model, cut_windows(NEWCOMER[1::2])).metrics["mse"] == pytest.approx(
+    assert score(training.load_checkpoint(saved).model, UTD_MHAD.cut(NEWCOMER[1::2])).metrics["mse"] == pytest.approx(
         result["by_subject"]["2"]["mse"]
     )
     assert "learnt from subjects [2]" in command("motion", data=skeletons, checkpoint=saved, status=2)
+    held_out = scored("motion", data=skeletons, checkpoint=saved, split="held_out", subjects=2)
+    assert held_out["metrics"]["mse"] == pytest.approx(result["by_subject"]["2"]["mse"])
     assert "already learnt" in command(
         "adapt", data=skeletons, checkpoint=trained, workdir=tmp_path / "o", subjects=7, status=2
     )
@@ -94,7 +101,7 @@ def test_continual_mode(trained, skeletons, scored, tmp_path):
 
 def test_transfer_by_hand():
     matrix = np.array([[10, 4, 3, 7], [20, 18, 8, 9], [30, 31, 26, 12]])
-    assert studies.transfer(matrix) == {
+    assert people.transfer(matrix) == {
         "forgetting": (4 + 1) / 2,
         "backward_transfer": (-3 - 1) / 2,
         "forward_transfer": (2 + 4) / 2,

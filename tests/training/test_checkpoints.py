@@ -7,10 +7,10 @@ import pytest
 
 from mhad_jax import InputError, training
 from mhad_jax.data.synthetic_motion import synthetic_recordings
-from mhad_jax.data.windows import cut_windows
+from mhad_jax.data.utd_mhad import UTD_MHAD
 
 STORED = Path(__file__).parents[1] / "stored"
-OBSERVED = cut_windows(synthetic_recordings([2], actions=1, trials=1, frames=32)).observed
+OBSERVED = UTD_MHAD.cut(synthetic_recordings([2], actions=1, trials=1, frames=32)).observed
 
 
 @pytest.mark.parametrize("name", ["ensemble", "paper", "seq2seq"])
@@ -63,7 +63,7 @@ def test_damage_is_reported(damage, trained, tmp_path):
             content[:100] if damage == "truncated arrays" else content[:999] + bytes(64) + content[1063:]
         )
     else:
-        description["format_version"] += damage == "newer"
+        description["format_version"] += 9 * (damage == "newer")
         description["config"]["model"]["gru"]["width"] += damage == "other model"
         (folder / "checkpoint.json").write_text(json.dumps(description)[: 50 if damage == "description" else None])
     with pytest.raises(InputError, match="upgrade" if damage == "newer" else "damaged"):

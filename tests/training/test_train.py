@@ -14,16 +14,15 @@ from flax import nnx
 from references import python
 
 from mhad_jax import InputError, training
-from mhad_jax.data.skeleton import MIRRORED
 from mhad_jax.data.synthetic_motion import synthetic_recordings
-from mhad_jax.data.windows import cut_windows
-from mhad_jax.models import ModularConfig, build_model
-from mhad_jax.models.base import Batch
+from mhad_jax.data.utd_mhad import UTD_MHAD
+from mhad_jax.models import modular
 from mhad_jax.training import run
 from mhad_jax.training.config import Augmentation
 from mhad_jax.training.sampling import Pool, draw
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+MIRRORED = (0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15)
 NO_AUGMENTATION = Augmentation(**dict.fromkeys(Augmentation.__struct_fields__, 0.0))
 
 
@@ -65,8 +64,6 @@ def test_the_default_configs_are_the_defaults():
         ("model.penalty=1", "unknown field `penalty`"),
         ("optimiser.steps=many", "optimiser.steps"),
         ("optimiser.learning_rate=nan", "learning_rate"),
-        ("subjects=[1, 2]", "subjects"),
-        ("validation_subjects=[7]", "both"),
         ("steps", "not a setting"),
     ],
 )
@@ -86,8 +83,9 @@ def test_no_even_subject_reaches_training_or_selection(skeletons, trained, tiny,
     odd_only = shutil.copytree(skeletons, tmp_path / "odd", ignore=shutil.ignore_patterns("*_s[2468]_*"))
     training.train(odd_only, tmp_path / "same", config_of(*tiny))
     assert digest(tmp_path / "same") == digest(trained)
-    with pytest.raises(InputError, match="odd subjects"):
-        training.TrainConfig(validation_subjects=(2,))
+    for setting in ("subjects=[1, 2]", "validation_subjects=[2]"):
+        with pytest.raises(InputError, match="test split"):
+            training.train(skeletons, tmp_path / "never", config_of(setting))
 
 
 def test_another_seed_gives_other_weights(skeletons, trained, tiny, tmp_path):
@@ -117,7 +115,10 @@ def wait_for(process, folder, pattern):
 
 
 def test_a_checkpoint_that_does_not_fit_on_the_disk(start_training, tmp_path):
-    process = start_training("optimiser.steps=0", before="resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))")
+    process = start_training(
+        "optimiser.steps=0",
+        before="import matplotlib.font_manager; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))",
+    )
     message = process.communicate()[1]
     assert process.returncode == 2
     assert message.splitlines() == [f"mhad-jax: cannot write {tmp_path / 'step_000000000'}: File too large"]
@@ -162,9 +163,9 @@ def test_a_workdir_is_never_overwritten_or_shared(skeletons, trained, tiny, tmp_
 def test_a_nan_loss_keeps_the_last_good_checkpoint(skeletons, tiny, tmp_path, monkeypatch):
     original = run.run_steps
 
-    def spoil_later_steps(recipe, state, fixed, pools, seed, steps):
+    def spoil_later_steps(recipe, state, pools, seed, steps):
         pools = (pools[0]._replace(bones=pools[0].bones * np.nan),) if steps.start >= 100 else pools
-        return original(recipe, state, fixed, pools, seed, steps)
+        return original(recipe, state, pools, seed, steps)
 
     monkeypatch.setattr(run, "run_steps", spoil_later_steps)
     with pytest.raises(InputError, match="NaN between steps 100 and 150.*step_000000100"):
@@ -174,29 +175,31 @@ def test_a_nan_loss_keeps_the_last_good_checkpoint(skeletons, tiny, tmp_path, mo
 
 
 def test_each_side_of_the_adversarial_game_trains_only_its_own_weights():
-    windows = cut_windows(synthetic_recordings([1], actions=1, trials=1))
-    model = build_model(ModularConfig(width=8))
-    model.fit_statistics(windows)
-    gradients = nnx.jit(nnx.grad(lambda m: m.loss(Batch(windows.observed, windows.targets, None), jax.random.key(0))))(
-        model
+    critic = nnx.Linear(3, 1, rngs=nnx.Rngs(0))
+    latents, prior = np.random.default_rng(0).normal(size=(2, 8, 3)).astype(np.float32)
+    of_critic, of_latents = nnx.grad(modular._game, argnums=(0, 1))(critic, latents, prior)
+    kernel = np.asarray(critic.kernel[...])
+    on_latents, on_prior = (1 / (1 + np.exp(-x @ kernel)) for x in (latents, prior))
+    # The encoder only wants its latents taken for the prior, and the critic only wants to tell them apart.
+    np.testing.assert_allclose(of_latents, (on_latents - 1) @ kernel.T / 8, atol=1e-6)
+    np.testing.assert_allclose(
+        of_critic["kernel"][...], (latents.T @ on_latents + prior.T @ (on_prior - 1)) / 8, atol=1e-6
     )
-    # The decoder's output layer starts at 0, so only the game reaches the encoder.
-    for part in (
-        gradients["encoder"]["continuous"],
-        gradients["encoder"]["categorical"],
-        gradients["continuous_critic"],
-        gradients["categorical_critic"],
-    ):
-        assert any(np.any(leaf) for leaf in jax.tree.leaves(part))
 
 
 def test_sampling_stays_inside_recordings_and_mirrors_correctly():
     recordings = synthetic_recordings([1], actions=2, trials=1, frames=32)
-    windows = cut_windows(recordings)
+    windows = UTD_MHAD.cut(recordings)
     whole = np.concatenate([windows.observed, windows.targets], 1)
 
     def drawn_with(**changes):
-        batch = draw(Pool.of(recordings), 64, msgspec.structs.replace(NO_AUGMENTATION, **changes), jax.random.key(0))
+        batch = draw(
+            Pool.of(UTD_MHAD.signature, recordings),
+            UTD_MHAD.signature,
+            64,
+            msgspec.structs.replace(NO_AUGMENTATION, **changes),
+            jax.random.key(0),
+        )
         return np.concatenate([batch.observed, batch.targets], 1)
 
     drawn = drawn_with()
@@ -206,7 +209,7 @@ def test_sampling_stays_inside_recordings_and_mirrors_correctly():
 
 
 def test_geometry_keeps_full_precision_on_accelerators():
-    pool = Pool.of(synthetic_recordings([1], actions=1, trials=1, frames=32))
-    program = jax.jit(lambda pool: draw(pool, 4, Augmentation(), jax.random.key(0)))
+    pool = Pool.of(UTD_MHAD.signature, synthetic_recordings([1], actions=1, trials=1, frames=32))
+    program = jax.jit(lambda pool: draw(pool, UTD_MHAD.signature, 4, Augmentation(), jax.random.key(0)))
     products = [line for line in program.lower(pool).as_text().splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)

@@ -94,12 +94,18 @@ def padded_size(usual: int, count: int = 0, growth: int = 4) -> int:
 
 
 def run_tiles(
-    kernel: Callable[..., Any], sources: Sequence[Rows], sizes: Sequence[int], placement: Placement, fetch: bool = True
+    kernel: Callable[..., Any],
+    sources: Sequence[Rows],
+    sizes: Sequence[int],
+    placement: Placement,
+    fetch: bool = True,
+    marks_padding: bool = False,
 ) -> Iterator[tuple[int, Any]]:
     """Yields, in order, the number of real rows in each tile of this process's share and its output.
 
     `sizes` are the tile lengths that may be used, largest first.
     Later tiles are read and sent while earlier ones compute. Without `fetch`, outputs stay on the devices.
+    Only tiles of the smallest size are padded; with `marks_padding`, those come with a mask of their real rows.
     """
 
     def finished(count: int, output: Any) -> tuple[int, Any]:
@@ -108,6 +114,7 @@ def run_tiles(
     pending: deque[tuple[int, Any]] = deque()
     for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes, not placement.is_accelerated):
         tiles = [source.tile(start, count, size, aligned=not placement.is_accelerated) for source in sources]
+        tiles += [np.arange(size) < count] if marks_padding and size == sizes[-1] else []
         pending.append((count, kernel(*placement.send(tiles))))
         if len(pending) == _TILES_IN_FLIGHT:
             yield finished(*pending.popleft())

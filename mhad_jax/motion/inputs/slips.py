@@ -9,32 +9,32 @@ from typing import Any
 import numpy as np
 
 from mhad_jax.core.errors import InputError
-from mhad_jax.motion.inputs.sequences import Sequences
+from mhad_jax.motion.inputs.masks import Coverage
+from mhad_jax.motion.inputs.sequences import Sequences, sample, sampled_rows
 from mhad_jax.motion.inputs.units import MILLIMETRES
 
-_SAMPLED_SEQUENCES, _SAMPLED_FRAMES = 16, 31
 _LARGEST_BODY_METRES = 10
 _LARGEST_VALUE = 1e100
-
-
-def sample(array: Any, role: str) -> Any:
-    """The part of an (N, T, K, D) array that the checks look at. It works in NumPy and inside `jit`."""
-    rows, frames = array[:: -(-len(array) // _SAMPLED_SEQUENCES)], array.shape[1]
-    if role == "targets":
-        return rows if frames <= _SAMPLED_FRAMES else rows[:, np.append(np.arange(_SAMPLED_FRAMES), frames - 1)]
-    return rows[:, :1] if role == "predictions" else rows[:, np.array([0, max(0, frames - 2), frames - 1])]
 
 
 def check_samples(
     inputs: Mapping[str, Sequences],
     samples: Mapping[str, np.ndarray],
-    joint_mask: np.ndarray | None,
+    coverage: Coverage,
     unit: str | None,
     check_unit: bool,
 ) -> None:
-    """Masked joints are left out. Values that are not finite are left for `evaluate` to name."""
-    joints = slice(None) if joint_mask is None else joint_mask
-    values = {role: np.asarray(each[:, :, joints], np.float64) for role, each in samples.items()}
+    """Masked joints and frames are left out. Values that are not finite are left for `evaluate` to name."""
+    values = {role: np.asarray(each, np.float64) for role, each in samples.items()}
+    if coverage.flags is not None:
+        flags = sample(np.broadcast_to(coverage.flags, coverage.shape), "targets")
+        rows = flags[:, 0].any(1)
+        joints = flags[rows, 0].all(0)
+        frames = np.logical_and.accumulate(flags[rows][:, :, joints].all((0, 2)))
+        if not (rows.any() and joints.any()):
+            return
+        values = {role: each[rows][:, :, joints] for role, each in values.items()}
+        values["targets"] = values["targets"][:, frames]
     values = {role: each for role, each in values.items() if np.abs(each).max() < _LARGEST_VALUE}
     if "targets" not in values:
         return
@@ -46,7 +46,7 @@ def check_samples(
 
 def check_metres(frames: np.ndarray, name: str, remedy: str) -> None:
     """Refuses (frames, K, D) poses whose joints lie too far apart to be in metres."""
-    poses = np.asarray(frames[:: -(-len(frames) // _SAMPLED_SEQUENCES)], np.float64)
+    poses = np.asarray(frames[sampled_rows(len(frames))], np.float64)
     if (np.ptp(np.nan_to_num(poses, posinf=0, neginf=0), axis=1).max(-1) > _LARGEST_BODY_METRES).mean() > 0.5:
         raise InputError(f"{name}: too large to be in metres; {remedy}")
 

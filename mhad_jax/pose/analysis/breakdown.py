@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.core.comparison import Bootstrap
+from mhad_jax.core.bootstrap import Bootstrap
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement, on_host
 from mhad_jax.pose.analysis import subgroups
-from mhad_jax.pose.analysis.calibration import Calibration, calibrations
+from mhad_jax.pose.analysis.calibration import calibrations
 from mhad_jax.pose.analysis.costs import error_costs
+from mhad_jax.pose.analysis.findings import Analysis, Case
 from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
-from mhad_jax.pose.analysis.subgroups import Row
 from mhad_jax.pose.analysis.units import independent_units
 from mhad_jax.pose.host import limb_scores
 from mhad_jax.pose.host.evaluation import matches_behind
@@ -22,42 +22,6 @@ from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.result import PoseResult
 
 _WORST_PAIRED, _WORST_MISSED = 8, 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Case:
-    """A badly predicted person, by position in the truth and in the results; `result` is None if missed."""
-
-    image_id: int | str
-    person: int
-    result: int | None
-    oks: float | None
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Analysis:
-    """Rows of people have AP, AP50, AP75, AR, LiCC, their `intervals` and their sample size. Rates run from 0 to 1.
-
-    Attributes:
-        by_keypoint: Mean similarity and PCK over matched people; LiCC, and the partner most often lost to.
-        errors: The share of labelled keypoints that are good, jitter, inversion, swap and miss.
-        phantoms: How often a joint that the labels rule out is reported with confidence; None without LiCC.
-        costs: The AP that is gained by mending each kind of error alone.
-        calibration: Of the detections' "scores" and, if they have them, their "keypoints"' confidences.
-    """
-
-    settings: dict[str, Any]
-    by_keypoint_group: dict[str, Row]
-    by_limb_difference_count: dict[str, Row]
-    by_limb_difference_place: dict[str, Row]
-    by_occluded_keypoints: dict[str, Row]
-    by_field: dict[str, dict[str, Row]]
-    by_keypoint: dict[str, dict[str, Any]]
-    errors: dict[str, float | None]
-    phantoms: dict[str, float | None] | None
-    worst_cases: list[Case]
-    costs: dict[str, float] = dataclasses.field(default_factory=dict)
-    calibration: dict[str, Calibration] = dataclasses.field(default_factory=dict)
 
 
 def analyse(
@@ -69,6 +33,7 @@ def analyse(
     resamples: int = 200,
     seed: int = 0,
     confidence: float = 0.95,
+    resample_by: str | None = None,
 ) -> Analysis:
     """Breaks a result down by keypoint, by kind of person and by kind of error.
 
@@ -76,7 +41,7 @@ def analyse(
         fields: Which of the truth's `fields` to group people by; by default all.
         pck_threshold: The distance that counts as correct, as a share of the longer side of a person's box.
         phantom_confidence: The confidence from which a joint counts as reported.
-        resamples, seed, confidence: For the bootstrap interval on each group's scores, as in `compare`.
+        resamples, seed, confidence, resample_by: For the bootstrap interval on each group's scores, as in `compare`.
     """
     matches, placement = matches_behind(result), Placement.host()
     truth = matches.truth
@@ -85,12 +50,12 @@ def analyse(
         raise InputError(f"the truth was read without {unread}; name them in read_ground_truth's `fields`")
     values = {name: (truth.image_fields if name in truth.whole_image_fields else truth.fields)[name] for name in names}
     field_groups = {name: subgroups.field_groups(name, values[name]) for name in names}
-    bootstrap, units = Bootstrap(resamples, seed, confidence), independent_units(truth)
+    bootstrap, units = Bootstrap(resamples, seed, confidence), independent_units(truth, resample_by)
     counts, places = subgroups.limb_difference_groups(truth)
     with_licc = result.metrics["licc"] is not None
     with on_host():
         tallies = limb_scores.tallies(matches) if with_licc else None
-        groups = subgroups.GroupScorer(matches, tallies, units.of_image, bootstrap)
+        groups = subgroups.GroupScorer(matches, tallies, units.of_row, bootstrap)
         placings = place_keypoints(matches, placement)
         by_keypoint = _localisation_rows(matches, placings, pck_threshold)
         phantoms = _add_limb_columns(by_keypoint, matches, phantom_confidence) if with_licc else None

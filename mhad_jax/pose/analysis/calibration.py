@@ -1,28 +1,13 @@
 """Whether scores and confidences mean what they say."""
 
-import dataclasses
-
 import numpy as np
 
+from mhad_jax.pose.analysis.findings import Calibration
 from mhad_jax.pose.analysis.localisation import NEAR, Placings
 from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels.lanes import in_main_lane
 
 _BINS = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Calibration:
-    """For each of ten equal bins that holds anything: its mean confidence, the share that is right, and its size.
-
-    `error` is the expected calibration error: the mean gap between the first two, by size. It is None if some
-    confidence lies outside 0 to 1, and so is no probability; the bins then span the values.
-    """
-
-    error: float | None
-    confidence: list[float]
-    accuracy: list[float]
-    count: list[int]
 
 
 def calibrations(matches: Matches, placings: Placings) -> dict[str, Calibration]:

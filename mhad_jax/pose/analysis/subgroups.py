@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mhad_jax.core.comparison import Bootstrap
+from mhad_jax.core.bootstrap import Bootstrap
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.results import defined
+from mhad_jax.pose.analysis.findings import Row
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
@@ -18,7 +19,6 @@ from mhad_jax.pose.kernels.lanes import in_main_lane
 from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.schema import RESIDUAL_ENDS
 
-Row = dict[str, Any]
 _MOST_TEXT_VALUES = 200
 _MOST_NUMBERS = 12
 _FEWEST_UNITS = 5

@@ -2,23 +2,15 @@
 
 import json
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mhad_jax.core.errors import InputError
+from mhad_jax.core.task import Units
 from mhad_jax.pose.ground_truth import GroundTruth
 
-
-class Units(NamedTuple):
-    """Each image's unit, from 0, and what a unit is called."""
-
-    of_image: np.ndarray
-    name: str
-
-    @property
-    def size(self) -> int:
-        return int(self.of_image.max()) + 1
+_FEWEST_VIDEOS = 4
 
 
 def independent_units(truth: GroundTruth, by: str | None = None) -> Units:
@@ -37,6 +29,15 @@ def independent_units(truth: GroundTruth, by: str | None = None) -> Units:
     if not _has(truth, by):
         raise InputError(f"{truth.source}: no image has the field {by!r} to resample by; read it with `fields`")
     return _numbered(truth, truth.image_fields[by], by)
+
+
+def video_units(truth: GroundTruth) -> Units:
+    """As by default, but where that finds only single images, the folders of their names, if they look like videos."""
+    units = independent_units(truth)
+    if units.name == "image" and _has(truth, "file_name"):
+        folders = independent_units(truth, "folder")
+        return folders if folders.size >= _FEWEST_VIDEOS else units
+    return units
 
 
 def _has(truth: GroundTruth, field: Any) -> bool:

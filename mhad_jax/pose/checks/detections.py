@@ -29,7 +29,7 @@ def all_problems(inputs: Inputs) -> Iterator[str]:
 
 
 def listing_problems(inputs: Inputs) -> Iterator[str]:
-    """Keypoints, images and categories that the ground truth does not have."""
+    """Keypoints, images and categories that the ground truth does not have, and what the protocol needs."""
     detections, truth = inputs.detections, inputs.truth
     if mismatch := inputs.mismatch:
         yield mismatch
@@ -38,6 +38,11 @@ def listing_problems(inputs: Inputs) -> Iterator[str]:
         yield from _unknown(detections.category_ids, inputs.category, truth.categories, "categories", inputs)
     elif len(truth.categories) > 1 and len(detections):
         yield f"{detections.source}: detections need a category_id, since {truth.source} has several categories"
+    protocol = inputs.protocol
+    if len(detections) and protocol.nms and protocol.input_size and detections.boxes is None:
+        yield f"{detections.source}: NMS with `input_size` (--input_size) needs boxes, but it has no boxes"
+    if protocol.rescore not in (None, "bbox") and inputs.given_keypoints.shape[2] == 2:
+        yield f"{detections.source}: rescoring needs keypoints with confidences"
 
 
 def number_problems(inputs: Inputs) -> Iterator[str]:
@@ -62,7 +67,8 @@ def sample_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
             yield f"{inputs.detections.source}: its boxes look like two corners; {BOX_FORMAT_HELP}"
     values = sample.keypoints[..., :2]
     values = values[(values != 0) & (values != -1)]  # Where models put a keypoint that they did not find.
-    if values.size and (np.abs(values) <= LARGEST_NORMALISED).mean() >= 0.9 and inputs.truth.is_in_pixels:
+    in_pixels = inputs.is_blind or inputs.truth.is_in_pixels
+    if values.size and (np.abs(values) <= LARGEST_NORMALISED).mean() >= 0.9 and in_pixels:
         yield (
             f"{inputs.detections.source}: the coordinates lie around 0 to 1, but {inputs.truth.source} is in pixels; "
             "multiply them by each image's width and height"

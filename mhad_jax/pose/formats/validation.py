@@ -1,12 +1,13 @@
 """Checking a pose submission against a list of images, with no labels."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
+from mhad_jax.core.results import Validation
 from mhad_jax.io.json_files import JsonFile
 from mhad_jax.io.json_numbers import count_numbers
 from mhad_jax.pose.checks.detections import all_problems
@@ -16,15 +17,9 @@ from mhad_jax.pose.formats.coco_records import Field, Id
 from mhad_jax.pose.formats.reading import read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.inputs import Inputs
+from mhad_jax.pose.predictions import Predictions
 from mhad_jax.pose.protocol import Protocol
 from mhad_jax.pose.schema import Schema
-
-
-class Review(NamedTuple):
-    """A submission's problems and, if it could be read, how much of the test set it covers."""
-
-    problems: list[str]
-    counts: dict[str, int]
 
 
 def validate(
@@ -51,26 +46,44 @@ def read_listing(path: PathLike, schema: Schema | PathLike | None = None, catego
     return coco_truth.ground_truth_of(file, str(path), schema, category=category)
 
 
-def review(path: PathLike, listing: GroundTruth, shared_keypoints: bool = False, **options: Any) -> Review:
-    """`options` are those of `read_predictions`."""
-    problems: list[str] = []
+def review(
+    submission: Predictions | PathLike,
+    listing: GroundTruth,
+    shared_keypoints: bool = False,
+    protocol: Protocol | None = None,
+    **options: Any,
+) -> Validation:
+    """The problems and, if it can be read, how much of the test set it covers. `options` are `read_predictions`'."""
+    detections, problems = (
+        (submission, []) if isinstance(submission, Predictions) else _read(submission, listing, options)
+    )
+    if detections is None:
+        return Validation.of(problems, submission)
+    inputs = Inputs.of(listing, detections, protocol or Protocol(), shared_keypoints)
+    images, covered = (
+        int(listing.is_scored.sum()),
+        int(listing.is_scored[np.unique(inputs.image[inputs.image >= 0])].sum()),
+    )
+    notes = [f"It has {len(detections):,} detections, on {covered:,} of the {images:,} images."]
+    notes += ["Everyone on an image without detections counts as missed."] * (covered < images)
+    counts = {"detections": len(detections), "images": images, "images_covered": covered}
+    return Validation.of([*problems, *all_problems(inputs)], detections.source, notes, **counts)
+
+
+def _read(path: PathLike, listing: GroundTruth, options: dict[str, Any]) -> tuple[Predictions | None, list[str]]:
+    """If it cannot be read as it is, record by record, so that every fault is found."""
     try:
-        detections = read_predictions(path, category=listing.chosen_category, **options)
+        return read_predictions(path, category=listing.chosen_category, **options), []
     except InputError as error:
+        problems: list[str] = []
         try:
             records = _decode_each(coco_detections.detection_records(JsonFile(path), msgspec.Raw), str(path), problems)
-            detections = coco_detections.predictions_of(
+            mended = coco_detections.predictions_of(
                 _mended(records, listing, str(path), problems), str(path), **options
             )
         except InputError:
-            return Review(problems or [str(error)], {})
-        problems = problems or [str(error)]
-    inputs = Inputs.of(listing, detections, Protocol(), shared_keypoints)
-    covered = np.unique(inputs.image[inputs.image >= 0])
-    counts = {"detections": len(detections), "images": int(listing.is_scored.sum())}
-    return Review(
-        [*problems, *all_problems(inputs)], counts | {"images_covered": int(listing.is_scored[covered].sum())}
-    )
+            mended = None
+        return mended, problems or [str(error)]
 
 
 def _decode_each(raws: list[msgspec.Raw], source: str, problems: list[str]) -> list[DetectionRecord | None]:

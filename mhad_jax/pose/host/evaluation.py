@@ -43,8 +43,9 @@ def evaluate_on_host(inputs: Inputs, distributed: bool = False) -> tuple[PoseRes
 
 def matches_behind(result: PoseResult) -> Matches:
     """Matches a result's detections again. They were not copied, so it checks that they are still the same."""
+    inputs = result.scored
     try:
-        again, matches = evaluate_on_host(result.inputs)
+        again, matches = evaluate_on_host(inputs)
     except InputError:
         again = None
     if again is None or not np.allclose(_digest(again), _digest(result), rtol=0, atol=1e-12, equal_nan=True):
@@ -56,6 +57,5 @@ def matches_behind(result: PoseResult) -> Matches:
 
 
 def _digest(result: PoseResult) -> np.ndarray:
-    return np.concatenate(
-        [result.sample.keypoints.ravel(), result.precision.ravel(), np.array([*result.metrics.values()], float)]
-    )
+    sampled = result.sample.keypoints if result.sample else ()
+    return np.concatenate([np.ravel(sampled), result.precision.ravel(), np.array([*result.metrics.values()], float)])

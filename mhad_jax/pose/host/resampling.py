@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from mhad_jax.core.comparison import Samples
+from mhad_jax.core.bootstrap import Samples
 from mhad_jax.core.parallel.tiling import padded
 from mhad_jax.pose.host.curves import Ranking
 from mhad_jax.pose.host.pairing import Matches

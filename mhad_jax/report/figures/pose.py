@@ -9,7 +9,8 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from mhad_jax.io.plotting import BLUE, GREY, ORANGE, PURPLE, SKY, VERMILION, Picture, drawing
-from mhad_jax.pose.analysis.breakdown import Case
+from mhad_jax.pose.analysis.breakdown import analyse
+from mhad_jax.pose.analysis.findings import Analysis, Case
 from mhad_jax.pose.analysis.localisation import KINDS
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.protocol import RECALL_LEVELS
@@ -17,6 +18,10 @@ from mhad_jax.pose.result import PoseResult
 from mhad_jax.pose.schema import Schema
 
 _MOST_BARS = 30
+
+
+def _analysis(result: PoseResult) -> Analysis:
+    return result.analysis or analyse(result)
 
 
 def mean_precision(result: PoseResult) -> np.ndarray:
@@ -46,14 +51,14 @@ def pictures(result: PoseResult, photographs: Path | None, show_labels: bool) ->
     found = [
         precision_curves(curves, "Interpolated, over people of all sizes."),
         *([_skeleton(result)] if show_labels else []),
-        *([_reliability(result)] if result.analysis.calibration else []),
+        *([_reliability(result)] if _analysis(result).calibration else []),
         _error_kinds(result),
     ]
-    return found + ([_worst_cases(result, photographs)] if show_labels and result.analysis.worst_cases else [])
+    return found + ([_worst_cases(result, photographs)] if show_labels and _analysis(result).worst_cases else [])
 
 
 def _skeleton(result: PoseResult) -> Picture:
-    truth = result.inputs.truth
+    truth = result.scored.truth
     picture = Picture("Error by keypoint", "Matched people. The figure is the labels' mean pose, seen from the front.")
     usable = truth.labelled & (truth.boxes[:, 2:].min(1) > 0)[:, None]
     points = (truth.keypoints[..., :2] - truth.boxes[:, None, :2]) / truth.boxes[:, None, 2:].clip(min=1e-9)
@@ -64,7 +69,7 @@ def _skeleton(result: PoseResult) -> Picture:
     whole = usable & (usable.sum(1) >= np.quantile(usable.sum(1), 0.7))[:, None]
     usable = np.where(whole.any(0), whole, usable)
     pose = (points * usable[..., None]).sum(0) / usable.sum(0).clip(min=1)[:, None]
-    errors = 1 - np.array([row["similarity"] for row in result.analysis.by_keypoint.values()], float)
+    errors = 1 - np.array([row["similarity"] for row in _analysis(result).by_keypoint.values()], float)
     with drawing(picture, 5.2, 4.2) as figure:
         axes = figure.subplots()
         _draw_pose(axes, pose, usable.any(0), truth.schema, color="#bbbbbb", zorder=1)
@@ -83,7 +88,7 @@ def _reliability(result: PoseResult) -> Picture:
     with drawing(picture, 5.2, 4.2) as figure:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
-        for (name, each), colour in zip(result.analysis.calibration.items(), (BLUE, VERMILION), strict=False):
+        for (name, each), colour in zip(_analysis(result).calibration.items(), (BLUE, VERMILION), strict=False):
             label = name.capitalize() + ("" if each.error is None else f" (error {each.error:.3f})")
             axes.plot(each.confidence, each.accuracy, marker="o", linestyle="-", color=colour, label=label)
         axes.set(xlabel="Mean confidence in the bin", ylabel="Share that is right", ylim=(0, 1.02))
@@ -92,7 +97,7 @@ def _reliability(result: PoseResult) -> Picture:
 
 
 def _error_kinds(result: PoseResult) -> Picture:
-    rows = {name: row for name, row in result.analysis.by_keypoint.items() if row["good"] is not None}
+    rows = {name: row for name, row in _analysis(result).by_keypoint.items() if row["good"] is not None}
     names = [name for name in rows if name in sorted(rows, key=lambda name: rows[name]["good"])[:_MOST_BARS]]
     caption = f"The {_MOST_BARS} worst keypoints." if len(rows) > _MOST_BARS else "The rest of each bar is good."
     picture = Picture("Kinds of localisation error", caption, wide=True)
@@ -109,7 +114,7 @@ def _error_kinds(result: PoseResult) -> Picture:
 
 
 def _worst_cases(result: PoseResult, photographs: Path | None) -> Picture:
-    cases, inputs = result.analysis.worst_cases, result.inputs.on_host()
+    cases, inputs = _analysis(result).worst_cases, result.scored.on_host()
     picture = Picture(
         "Worst cases", "The lowest OKS among well-labelled people, then the largest who were missed.", True
     )

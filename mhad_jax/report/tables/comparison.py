@@ -1,8 +1,7 @@
 """A comparison as a leaderboard and a table of differences."""
 
-from mhad_jax.core.comparison import Comparison, split_horizon
-from mhad_jax.report.names import display_name
-from mhad_jax.report.tables.table import Estimate, Table
+from mhad_jax.core.comparison import Comparison
+from mhad_jax.report.tables.table import Estimate, Table, with_unit, worded
 
 
 def heading(comparison: Comparison) -> str:
@@ -13,10 +12,17 @@ def heading(comparison: Comparison) -> str:
 
 
 def leaderboards(comparison: Comparison) -> list[Table]:
-    """The headline scores and, for motion, a table for each meaning of the horizon."""
-    titles = {"": "Leaderboard", "up_to": "Mean up to each frame", "at": "At each frame alone"}
-    columns = {title: [m for m in comparison.units if split_horizon(m)[1] == kind] for kind, title in titles.items()}
-    return [leaderboard(comparison, metrics, title) for title, metrics in columns.items() if metrics]
+    """The headline scores and, for motion, a table for each metric and each meaning of the horizon."""
+    titles = {"": "Leaderboard", "up_to_frame": "Mean {} up to each frame", "at_frame": "{} at each frame alone"}
+    columns: dict[str, list[str]] = {}
+    for name, column in comparison.columns.items():
+        whole = comparison.columns.get(column.metric, column)
+        columns.setdefault(titles[column.meaning].format(whole.title), []).append(name)
+    return [leaderboard(comparison, metrics, title) for title, metrics in columns.items()]
+
+
+def column_title(comparison: Comparison, name: str) -> str:
+    return with_unit(comparison.columns[name].title, comparison.columns[name].unit)
 
 
 def leaderboard(comparison: Comparison, metrics: list[str], title: str = "Leaderboard") -> Table:
@@ -30,7 +36,7 @@ def leaderboard(comparison: Comparison, metrics: list[str], title: str = "Leader
         ]
         for entry in entries
     ]
-    header = ["Submission", *map(display_name, details), *(display_name(m, comparison.units) for m in metrics)]
+    header = ["Submission", *map(worded, details), *(column_title(comparison, m) for m in metrics)]
     return Table(title + _intervals(comparison), header, rows, _decimals(comparison))
 
 
@@ -40,12 +46,12 @@ def differences(comparison: Comparison) -> Table:
     rows = [
         [
             f"{each.first} - {each.second}",
-            display_name(each.metric, comparison.units),
+            column_title(comparison, each.metric),
             Estimate(each.value, each.interval),
             None if each.interval is None else "no" if each.interval[0] <= 0 <= each.interval[1] else "yes",
         ]
         for each in comparison.differences
-        if rank[each.second] == rank[each.first] + 1 and not split_horizon(each.metric)[1]
+        if rank[each.second] == rank[each.first] + 1 and not comparison.columns[each.metric].meaning
     ]
     header = ["Pair", "Metric", "Difference", "Interval excludes 0"]
     return Table(f"Paired differences between neighbours{_intervals(comparison)}", header, rows, _decimals(comparison))
@@ -62,4 +68,4 @@ def _intervals(comparison: Comparison) -> str:
 
 
 def _decimals(comparison: Comparison) -> int:
-    return 3 if "ap" in comparison.units else 2
+    return 3 if {"fraction", "m"} & set(comparison.units.values()) else 2

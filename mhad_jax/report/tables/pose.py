@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from mhad_jax.pose.analysis.breakdown import Analysis
+from mhad_jax.pose.analysis.findings import Analysis
 from mhad_jax.pose.analysis.localisation import KINDS
 from mhad_jax.pose.kernels.licc import FIGURES
+from mhad_jax.pose.metrics import title_of
 from mhad_jax.pose.protocol import CROWDING_FIGURES
 from mhad_jax.pose.result import PoseResult
-from mhad_jax.report.names import display_name
 from mhad_jax.report.tables.table import Estimate, Table
 
 _ERRORS_CAPTION = (
@@ -40,7 +40,7 @@ def tables(result: PoseResult) -> list[Table]:
         found.append(Table("AP by crowding", ["Easy", "Medium", "Hard"], [[scores[x] for x in CROWDING_FIGURES]], 4))
     if scores["licc"] is not None:
         names = [name for name in FIGURES if name in scores]
-        header = [*map(display_name, names), "Conflicting labels"]
+        header = [*map(title_of, names), "Conflicting labels"]
         row = [*(scores[name] for name in names), result.counts["conflicting_labels"]]
         found.append(Table("Limb consistency (0 to 1)", header, [row], 4))
     return found + (analysis_tables(result.analysis) if result.analysis else [])
@@ -55,14 +55,14 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
     ]
     found = [_of_rows(f"By {name.lower()}", name, rows, caption) for name, rows, caption in groups if rows]
     if analysis.costs:
-        costs = [[display_name(kind), gain] for kind, gain in sorted(analysis.costs.items(), key=lambda x: -x[1])]
+        costs = [[title_of(kind), gain] for kind, gain in sorted(analysis.costs.items(), key=lambda x: -x[1])]
         found.insert(
             0, Table("What to fix first", ["Kind of error", "AP gained without it"], costs, caption=_COSTS_CAPTION)
         )
     found += [_of_rows(f"By {name}", name, rows, _PEOPLE_CAPTION) for name, rows in analysis.by_field.items() if rows]
     found.append(_of_rows("Localisation errors (share of keypoints)", "", {"All": analysis.errors}, _ERRORS_CAPTION))
     if analysis.calibration:
-        errors = [[display_name(name), each.error, sum(each.count)] for name, each in analysis.calibration.items()]
+        errors = [[title_of(name), each.error, sum(each.count)] for name, each in analysis.calibration.items()]
         found.append(Table("Calibration", ["Of", "Expected calibration error", "Count"], errors))
     if analysis.phantoms:
         caption = "Joints that the labels rule out, reported with confidence {phantom_confidence:g} or more."
@@ -78,7 +78,11 @@ def _of_rows(title: str, first_column: str, rows: dict[str, dict[str, Any]], cap
     columns = [key for key in keys if any(row[key] is not None for row in rows.values())]
 
     def cell(row: dict[str, Any], key: str) -> Any:
-        return Estimate(row[key], row["intervals"][key]) if key in row.get("intervals", ()) else row[key]
+        return (
+            Estimate(row[key], row["intervals"][key] and tuple(row["intervals"][key]))
+            if key in row.get("intervals", ())
+            else row[key]
+        )
 
     cells = [[name, *(cell(row, key) for key in columns)] for name, row in rows.items()]
-    return Table(title, [first_column, *map(display_name, columns)], cells, caption=caption)
+    return Table(title, [first_column, *map(title_of, columns)], cells, caption=caption)

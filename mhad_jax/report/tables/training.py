@@ -1,11 +1,12 @@
 """Training and adaptation results as tables."""
 
+from mhad_jax.core.results import Result
+from mhad_jax.data.people import SCORES, TRANSFER, AdaptationResult
+from mhad_jax.report.tables.motion import horizon_tables
 from mhad_jax.report.tables.table import Table
-from mhad_jax.training.run import TrainingResult
-from mhad_jax.training.studies import SCORES, TRANSFER, AdaptationResult
 
 
-def training_tables(result: TrainingResult) -> list[Table]:
+def training_tables(result: Result) -> list[Table]:
     header = ["Steps", "Last loss (m)", "Validation MSE (cm²)", "Its zero velocity (cm²)"]
     return [Table("Training", header, [list(result.metrics.values())], decimals=4)]
 
@@ -18,6 +19,8 @@ def adaptation_tables(result: AdaptationResult) -> list[Table]:
             "MSE on held-out recordings (cm²)", ["Subject", "Windows", "Adapted", "Unadapted", "Zero velocity"], rows, 2
         )
     ]
+    titles = dict(zip(SCORES, ("Adapted MSE (cm²)", "Unadapted MSE (cm²)", "Zero-velocity MSE (cm²)"), strict=True))
+    tables += horizon_tables(result.horizons, titles, result.settings.get("frame_rate"))
     if result.by_amount:
         rows = [[amount, row["frames"], row["mse"]] for amount, row in result.by_amount.items()]
         tables.append(Table("Against the amount of adaptation data", ["Recordings", "Frames", "MSE (cm²)"], rows, 2))

@@ -1,0 +1,29 @@
+"""mhad-jax export --state=DIR [--latex=table.tex ...] [--backup=NEW_DIR]"""
+
+from pathlib import Path
+
+from mhad_jax import report
+from mhad_jax.cli import outputs
+from mhad_jax.cli.options import Options
+
+
+def define(options: Options) -> None:
+    options.text("state", "The server's folder. It may be running.")
+    options.text("backup", "In place of the table: copy the whole state to this new folder.")
+    outputs.define(options, "report", "markdown", "csv", "latex")
+
+
+def run(options: Options) -> None:
+    options.require("state")
+    from mhad_jax.server.state import State
+    from mhad_jax.server.views import final_table
+
+    state = State(options.state)
+    if options.backup:
+        options.forbid(("output", "report", "markdown", "csv", "latex"), "with --backup")
+        state.back_up(options.backup)
+        print(f"{options.backup} can now be used as --state.")
+        return
+    outputs.check(options, [*Path(options.state).glob("server.*"), *state.uploads.iterdir()])
+    board = final_table(state)
+    outputs.publish(options, board, outputs.BOARD_HEADING, report.tables_of(board))
