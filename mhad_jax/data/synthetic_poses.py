@@ -1,4 +1,4 @@
-"""Synthetic people and pose results for the demo, tests and benchmarks. No photograph is behind them."""
+"""Synthetic people and detections for the demo, tests and benchmarks. No photograph is behind them."""
 
 import dataclasses
 from typing import Any
@@ -26,7 +26,7 @@ _STANDING = np.array([(0, -0.43)] + [(side * x, y) for x, y in _LEFT for side in
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SyntheticPoses:
-    """Labels and results as arrays, which `truth` and `predictions` prepare and the `coco_` methods write out."""
+    """Labels and detections as arrays, which `truth` and `predictions` prepare and the `coco_` methods write out."""
 
     schema: Schema
     image_ids: np.ndarray
@@ -41,7 +41,7 @@ class SyntheticPoses:
 
     def predictions(self) -> Predictions:
         arrays: dict[str, Any] = self.results
-        return Predictions(**arrays, source="synthetic results")
+        return Predictions(**arrays, source="synthetic detections")
 
     def coco_truth(self) -> dict[str, Any]:
         people = self.people
@@ -77,10 +77,10 @@ def synthetic_poses(
     seed: int = 0,
     model_seed: int = 0,
 ) -> SyntheticPoses:
-    """By default the size of COCO val2017. `error` scales how far results lie from their labels.
+    """By default the size of COCO val2017. `error` scales how far detections lie from their labels.
 
-    Most people get one good result. The others are sloppy duplicates and poses of nobody.
-    `model_seed` changes the results and leaves the labels.
+    Most people get one good detection. The others are sloppy duplicates and poses of nobody.
+    `model_seed` changes the detections and leaves the labels.
     """
     chosen, rng = load_schema(schema), np.random.default_rng(seed)
     image_ids = np.sort(rng.choice(100 * images, images, replace=False)) + 1

@@ -52,6 +52,11 @@ def to_array(values: Any, name: object) -> Any:
     return _real(values, name) if on_accelerator(values) else to_numpy(values, name)
 
 
+def from_torch(values: Any) -> Any:
+    """A PyTorch tensor as an array that a kernel takes, on its GPU if JAX has that. Anything else stays as it is."""
+    return to_array(values, "a tensor") if hasattr(values, "detach") else values
+
+
 def _real(array: Any, name: object) -> Any:
     if not (array.dtype.kind in "iuf" or array.dtype == jnp.bfloat16):
         raise InputError(f"{name}: holds {array.dtype}, not real numbers")

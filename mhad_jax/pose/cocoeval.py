@@ -172,12 +172,12 @@ def _check_supported(params: Params) -> None:
             raise InputError(f"mhad_jax's COCOeval supports only {setting}")
 
 
-def _predictions(results: list[dict[str, Any]]) -> Predictions:
-    with blame("cocoDt", KeyError, problem="a result lacks a field"):
+def _predictions(records: list[dict[str, Any]]) -> Predictions:
+    with blame("cocoDt", KeyError, problem="a detection lacks a field"):
         image_ids, keypoints, scores, category_ids, areas = (
-            [each[key] for each in results] for key in ("image_id", "keypoints", "score", "category_id", "area")
+            [each[key] for each in records] for key in ("image_id", "keypoints", "score", "category_id", "area")
         )
-    # loadRes has settled each result's area, so a box of that area stands in for it.
+    # loadRes has settled each detection's area, so a box of that area stands in for it.
     boxes = np.column_stack([np.ones((len(areas), 3)), areas])
     return Predictions(image_ids, keypoints, scores, boxes, category_ids, box_format="xywh", source="cocoDt")
 

@@ -14,6 +14,7 @@ from references import (
 
 from mhad_jax import pose
 from mhad_jax.data.synthetic_poses import synthetic_poses
+from mhad_jax.pose.host import pairing
 
 
 @pytest.fixture
@@ -80,7 +81,9 @@ def test_changed_predictions_are_scored_afresh():
     assert pose.evaluate(truth, found).metrics["ap"] == 0
 
 
-def test_one_huge_image_costs_only_its_own_pairs():
+def test_one_huge_image_costs_only_its_own_pairs(monkeypatch):
+    rows, original = [], pairing.map_rows
+    monkeypatch.setattr(pairing, "map_rows", lambda f, x, *a, **k: rows.append(len(x[0])) or original(f, x, *a, **k))
     ordinary, huge = synthetic_poses(300), synthetic_poses(1, people_per_image=1000, results_per_image=1000, seed=1)
     truth, results = ordinary.coco_truth(), ordinary.coco_results()
     people = {name: np.concatenate([ordinary.people[name], huge.people[name]]) for name in ordinary.people}
@@ -93,6 +96,8 @@ def test_one_huge_image_costs_only_its_own_pairs():
     ]
     results += [each | {"image_id": 0} for each in huge.coco_results()]
     assert_same_curves(pose.evaluate(labels, pose.Predictions(**found)), pycocotools(truth, results))
+    # The best 20 of each image meet its people, first in the bound and at most again for OKS.
+    assert 20 * 1000 < sum(rows) <= 2 * 20 * len(labels)
 
 
 def test_real_files_meet_their_expected_figures(real_data, scored):

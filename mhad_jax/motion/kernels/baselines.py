@@ -16,7 +16,11 @@ ZERO_VELOCITY = "zero_velocity_"
 @functools.partial(jax.jit, static_argnames="frames")
 @on_any_mesh(item_axes=3)
 def zero_velocity(observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None) -> Float[Array, "*batch T K D"]:
-    """Repeats the last observed frame."""
+    """Repeats the last observed frame, from (..., observed frames, K, D) to (..., `frames`, K, D).
+
+    >>> zero_velocity(np.array([1, 3]).reshape(2, 1, 1), frames=3).ravel().tolist()
+    [3.0, 3.0, 3.0]
+    """
     past, shape = _past_and_future_shape(observed, frames, needed=1)
     return jnp.broadcast_to(past[..., -1:, :, :], shape)
 
@@ -26,7 +30,11 @@ def zero_velocity(observed: Real[ArrayLike, "*batch S K D"], frames: int | None 
 def constant_velocity(
     observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None
 ) -> Float[Array, "*batch T K D"]:
-    """Repeats the step between the last two observed frames."""
+    """Repeats the step between the last two observed frames: x[-1] + t (x[-1] - x[-2]), for t from 1.
+
+    >>> constant_velocity(np.array([1, 3]).reshape(2, 1, 1)).ravel().tolist()
+    [5.0, 7.0]
+    """
     past, shape = _past_and_future_shape(observed, frames, needed=2)
     last, before = past[..., -1:, :, :], past[..., -2:-1, :, :]
     steps = jnp.broadcast_to(jnp.arange(1, shape[-3] + 1, dtype=past.dtype)[:, None, None], shape)

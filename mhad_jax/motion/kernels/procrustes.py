@@ -30,6 +30,11 @@ def align(
     """Rotates, scales and moves each pose onto its target, fitting the joints in `joint_mask`.
 
     Masked joints come back at the target's centre.
+
+    It is s R p + t, with s >= 0 and R a rotation, for the least sum of squared distances (Umeyama, 1991).
+
+    >>> np.allclose(align(np.array([[5.0, 5.0], [5.0, 9.0]]), np.eye(2)), np.eye(2), atol=1e-6)
+    True
     """
     moving, fixed = as_floats(poses, targets)
     check_shapes(moving.shape, fixed.shape, axes=2)

@@ -166,9 +166,9 @@ def score_detections(labels: Labels, given: Detections, protocol: Protocol) -> S
     people = jax.ops.segment_sum(outcomes.people, labels.category, labels.categories)
     curves = lane_curves(ranked, people, protocol.lane_bits, ranking.edges)
     limits = licc.confidence_range(licc.confidences_of(given.keypoints), real)
-    result = figures(curves, outcomes.tally.sum(0), licc.is_scorable(limits, labels.schema), protocol)
+    found = figures(curves, outcomes.tally.sum(0), licc.is_scorable(limits, labels.schema), protocol)
     if labels.crowding is not None:
-        result |= _by_crowding(
+        found |= _by_crowding(
             labels, take(given.image, ranking.order), ranked, outcomes.people, ranking.edges, protocol
         )
     counts = {
@@ -176,7 +176,7 @@ def score_detections(labels: Labels, given: Detections, protocol: Protocol) -> S
         "people_matched": in_main_lane(outcomes.true_positive).sum(),
         "results_scored": jnp.count_nonzero(ranking.kept),
     }
-    return Scored(result | {"detections": jnp.count_nonzero(real)}, faults, counts, limits)
+    return Scored(found | {"detections": jnp.count_nonzero(real)}, faults, counts, limits)
 
 
 def _processed(

@@ -133,7 +133,7 @@ def is_scorable(limits: Array, schema: Schema) -> Array:
 def paired_tally(
     confidences: ArrayLike, visibility: ArrayLike, schema: Schema, matched: ArrayLike | None, real: Array | bool
 ) -> tuple[Array, Array]:
-    """Summed tallies and the confidence range of people who are already paired with results."""
+    """Summed tallies and the confidence range of people who are already paired with detections."""
     values, labelled = jnp.asarray(confidences), jnp.asarray(visibility) > 0
     if values.shape != labelled.shape or values.shape[-1:] != (len(schema),):
         raise InputError(

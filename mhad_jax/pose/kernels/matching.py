@@ -43,7 +43,14 @@ def greedy_match(
     ignored: Shaped[ArrayLike, " G"] | None = None,
     crowd: Shaped[ArrayLike, " G"] | None = None,
 ) -> Int[Array, " D"]:
-    """The person that each detection of one image matches, or -1. Rows must be in order of score."""
+    """The person that each detection of one image matches, or -1. Rows must be in order of score.
+
+    As in COCO, each in turn takes the most similar free person at or above `threshold`, preferring those who are not
+    `ignored`. A `crowd` can be taken any number of times.
+
+    >>> greedy_match(np.array([[0.6, 0.7], [0.2, 0.9]])).tolist()
+    [1, -1]
+    """
     matrix = jnp.asarray(similarity)
     detections, people = matrix.shape
     if not matrix.size:

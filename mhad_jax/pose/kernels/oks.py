@@ -34,10 +34,14 @@ def oks(
     sigmas: Sigmas,
     box: Real[ArrayLike, "*#batch 4"] | None = None,
 ) -> Float[Array, "*batch"]:
-    """The mean similarity of a person's labelled keypoints.
+    """Object keypoint similarity: the mean, over labelled keypoints, of exp(-distance² / (8 sigma² area)).
 
     For a person with none, COCO measures every keypoint to a box three times the size of
     theirs. Without `box`, such a person's OKS is 0.
+
+    >>> truth = np.array([[10, 10, 2], [0, 0, 0]])  # The second keypoint has no label.
+    >>> round(oks(np.array([[10, 14], [50, 50]]), truth, 200, [0.1, 0.1]).item(), 4)  # exp(-1)
+    0.3679
     """
     found, true, size, spread = as_floats(predicted, truth, area, jnp.asarray(sigmas))
     if found.shape[-2:] not in ((len(spread), 2), (len(spread), 3)) or true.shape[-2:] != (len(spread), 3):
@@ -73,7 +77,11 @@ def oks_matrix(
     sigmas: Sigmas,
     boxes: Real[ArrayLike, "G 4"] | None = None,
 ) -> Float[Array, "D G"]:
-    """The OKS of each of an image's D detections with each of its G people."""
+    """The OKS of each of an image's D detections with each of its G people.
+
+    >>> oks_matrix(np.array([[[0, 0]], [[99, 0]]]), np.array([[[0, 0, 2]]]), np.array([100]), [0.1]).tolist()
+    [[1.0], [0.0]]
+    """
     return jax.vmap(
         lambda pose: oks(jnp.broadcast_to(pose, (*jnp.shape(areas), *pose.shape)), truth, areas, sigmas, boxes)
     )(jnp.asarray(predicted))

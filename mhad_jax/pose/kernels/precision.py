@@ -74,7 +74,12 @@ def precision_recall(
 ) -> tuple[Float[Array, " 101"], Float[Array, ""]]:
     """Interpolated precision and final recall, for detections in order of score. AP is the former's mean.
 
-    A detection that is neither kind of positive is ignored.
+    At each of the recalls 0, 0.01, ..., 1 it is the best TP / (TP + FP) at that recall or above. A detection that is
+    neither kind of positive is ignored.
+
+    >>> precision, recall = precision_recall(np.array([0, 1]), np.array([1, 0]), 2)
+    >>> precision[np.array([0, 50, 51])].tolist(), recall.item()
+    ([0.5, 0.5, 0.0], 0.5)
     """
     ranked = Ranked(*(jnp.asarray(x, bool).astype(jnp.uint32) for x in (true_positive, false_positive)))
     curves = lane_curves(ranked, jnp.asarray(people, jnp.int32)[None, None], np.ones((1, 1), np.uint32))

@@ -78,7 +78,7 @@ class Table:
         for title, start, end in self._spans():
             room = sum(widths[start:end]) + 2 * (end - start - 1)
             widths[start] += max(0, len(title) - room)
-            above.append(f" {title} ".center(room, "_") if 0 < len(title) < room - 1 else title.center(room))
+            above.append(f" {title} ".center(room, "_") if 0 < len(title) < room - 3 else title.rjust(room))
         layout = list(zip(widths, self.is_text(), strict=True))
         lines = [
             "  ".join(x.ljust(n) if left else x.rjust(n) for x, (n, left) in zip(row, layout, strict=True))
