@@ -14,12 +14,18 @@ from typing import Any
 import jax
 from absl import app, flags
 
-from benchmarks import model_cases, motion_cases, peers, pose_cases, topdown_cases
+from benchmarks import model_cases, motion_cases, peers, pose_cases, server_cases, topdown_cases
 from benchmarks.timing import OURS, Row, silenced
 from mhad_jax.io.plotting import BLUE, GREY, VERMILION, Picture, drawing
 from mhad_jax.report.tables.table import Table
 
-SUITES = {"pose": pose_cases, "topdown": topdown_cases, "motion": motion_cases, "models": model_cases}
+SUITES = {
+    "pose": pose_cases,
+    "topdown": topdown_cases,
+    "motion": motion_cases,
+    "models": model_cases,
+    "server": server_cases,
+}
 _SUITES = flags.DEFINE_list("suites", list(SUITES), f"Which of {', '.join(SUITES)} to run.")
 _QUICK = flags.DEFINE_bool("quick", False, "Only the smallest and the headline size.")
 _SEED = flags.DEFINE_integer("seed", 0, "Seeds the synthetic workloads.")
@@ -85,7 +91,7 @@ def _table(rows: list[Row]) -> Table:
             row.rival or "",
             milliseconds(row.warm_seconds.get(row.rival or "")),
             row.ratio,
-            f"{row.target:g} {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and row.ratio else "",
+            f"{row.target:.3g} {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and row.ratio else "",
             "; ".join(
                 f"{name}: {value:,.0f}" if value >= 1000 else f"{name}: {value:.3g}"
                 for name, value in row.extra.items()

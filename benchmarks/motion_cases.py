@@ -1,5 +1,6 @@
 """Motion scoring against memory bandwidth and NumPy."""
 
+import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from benchmarks.processes import command_row, has_room, peak_megabytes
 from benchmarks.timing import ON_ACCELERATOR, OURS, Row, for_scale, race
@@ -22,6 +24,8 @@ def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Itera
         case = f"{count:,} sequence{'s' * (count > 1)}"
         if has_room(case, count * _BYTES_PER_SEQUENCE):
             yield from _batch(case, count, scratch, seed)
+    if has_room("sampled futures", 6e9):
+        yield from (_sampled(200 if quick else 2000, alike, seed) for alike in ((20,) if quick else (1, 20)))
     if real_data:
         yield command_row("motion, real UTD-MHAD", ["motion", f"--data={real_data / 'utd_mhad'}"], scratch)
 
@@ -71,6 +75,9 @@ def _batch(case: str, count: int, scratch: Path, seed: int) -> Iterator[Row]:
     yield row
     yield evaluating("device arrays", resident, on_device)
     yield evaluating("NumPy", arrays)
+    for title, mixed in {"JAX and NumPy": [resident[0], arrays[1]], "NumPy and JAX": [arrays[0], resident[1]]}.items():
+        yield dataclasses.replace(evaluating(title, mixed), target=0.6 if is_large and not ON_ACCELERATOR else None)
+    del mixed
     if count < 200_000:  # Beyond that, NumPy's temporaries would not fit in memory.
         yield from _against_numpy(case, arrays, resident, is_large)
 
@@ -102,6 +109,33 @@ def _against_numpy(case: str, arrays: list[np.ndarray], resident: list[jax.Array
         yield race(f"{metric} kernel against NumPy", case, contenders, **options)
         contenders = {OURS: lambda m=metric: _evaluate(m, arrays), "NumPy": lambda r=recipe: r(*arrays).mean()}
         yield race(f"{metric} evaluate against NumPy", case, contenders, **options)
+
+
+def _sampled(count: int, alike: int, seed: int) -> Row:
+    """Human3.6M's sizes, with `alike` windows to each starting pose. The rival works on one window at a time."""
+    rng, names = np.random.default_rng(seed), ["ade", "fde", "apd", "mmade", "mmfde"]
+    starts = rng.standard_normal((count, 1, 16, 3), np.float32)[np.arange(count) // alike]
+    observed = starts + 0.02 * rng.standard_normal((count, 2, 16, 3), np.float32)
+    targets = observed[:, -1:] + (0.02 * rng.standard_normal((count, 100, 16, 3), np.float32)).cumsum(1)
+    samples = rng.standard_normal((count, 50, 100, 16, 3), np.float32)
+    samples *= 0.1
+    samples += targets[:, None]
+
+    def ours() -> list[float]:
+        metrics = motion.evaluate(samples, targets, observed=observed, metrics=names, unit="m").metrics
+        return [metrics[name] for name in names]
+
+    def with_numpy() -> np.ndarray:
+        last, futures, rows = observed[:, -1].reshape(count, -1), targets.reshape(count, 100, -1), []
+        for window, is_near in enumerate(squareform(pdist(last)) < 0.5):
+            own, near = samples[window].reshape(50, 100, -1), np.flatnonzero(is_near)
+            distances = np.linalg.norm(own[None] - futures[near][:, None], axis=-1)
+            ade, fde, at = distances.mean(-1).min(1), distances[..., -1].min(1), near.searchsorted(window)
+            rows.append([ade[at], fde[at], pdist(own.reshape(50, -1)).mean(), ade.mean(), fde.mean()])
+        return np.mean(rows, 0, np.float64)
+
+    case = f"({count:,}, 50, 100, 16, 3), {alike} alike"
+    return race("five sampled metrics", case, {OURS: ours, "NumPy": with_numpy}, tolerance=1e-5, target=5, runs=3)
 
 
 def _evaluate(metric: str, inputs: list[Any]) -> float:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.peers import COCO_STYLE, Peers
-from benchmarks.processes import START_JAX, command_row, has_room, peak_megabytes
+from benchmarks.processes import START_JAX, command_row, has_room, peak_megabytes, run_python
 from benchmarks.timing import ON_ACCELERATOR, OURS, Row, compilations_during, race
 from mhad_jax import pose
 from mhad_jax.data.synthetic_poses import boxes_of, synthetic_poses
@@ -24,13 +25,22 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     VAL: {},
     "val-sized, badly localised": {"error": 3.0},
     "val-sized, crowded": {"people_per_image": 14},
-    "val-sized, 3 results an image": {"results_per_image": 3},
+    "val-sized, 3 detections an image": {"results_per_image": 3},
     "val-sized, 25 keypoints": {"schema": "inclusive"},
     "val-sized, 133 keypoints": {"schema": "wholebody"},
     "10 times val": {"images": 50_000},
 }
 _HUGE = ("val-sized, 133 keypoints", "10 times val")
 _QUICK = ("100 images", VAL)
+_HOTCOCO_LOOP = """
+import sys, hotcoco
+labels, scores = hotcoco.COCO(sys.argv[1]), []
+for path in sys.argv[2:]:
+    evaluator = hotcoco.COCOeval(labels, labels.loadRes(path), "keypoints")
+    evaluator.evaluate(); evaluator.accumulate(); evaluator.summarize()
+    scores.append(float(evaluator.stats[0]))
+print(scores, flush=True)
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +79,12 @@ def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Itera
                 "pose, 100 images",
                 ["pose", f"--ground_truth={workload.truth}", f"--predictions={workload.results}"],
                 scratch,
+                target=1 / 1.3,
             )
+            yield _first_call(workload)
         if name == VAL:
             yield _bootstrap(workload, Workload.synthetic(name, scratch, seed=seed, model_seed=1))
+            yield from () if quick else [_many_files(workload, scratch, seed)]
     for pattern in ("coco_val250/model*.json", "coco_small/model.json") if real_data else ():
         for results in sorted((real_data / "keypoints").glob(pattern)):  # type: ignore[operator]
             yield from _interfaces(Workload.real(results, scratch), is_large=False)
@@ -91,7 +104,12 @@ def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
     with_boxes = arrays | {"boxes": boxes_of(arrays["keypoints"])}
 
     rivals = peers.on_loaded_data(with_boxes)
-    row = race("loaded data", name, {OURS: lambda: _summaries(truth, found)} | rivals, target=2 if is_large else None)
+    row = race(
+        "loaded data",
+        name,
+        {OURS: lambda: _summaries(truth, found)} | rivals,
+        target=4 if name == VAL else 2.5 if is_large else 1 if "val250" in name else None,
+    )
     similar = found.select(np.random.default_rng(0).random(len(found)) < 0.9)
     row.extra["compilations for other predictions"] = compilations_during(lambda: pose.evaluate(truth, similar))
     yield row
@@ -103,8 +121,12 @@ def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
     ours = {OURS: lambda: _summaries(truth, pose.Predictions(**arrays))}
     yield race("model's arrays", name, ours | peers.from_arrays(with_boxes), target=2 if is_large else None, runs=runs)
 
+    found.save(archive := workload.boxed.with_suffix(".npz"))
+    ours = {OURS: lambda: _summaries(pose.read_ground_truth(workload.truth), pose.read_predictions(archive))}
+    yield race("labels and a .npz", name, ours | peers.from_files(), target=3 if is_large else None, runs=runs)
+
     ours = {OURS: lambda: _summaries(pose.read_ground_truth(workload.truth), pose.read_predictions(workload.results))}
-    row = race("two JSON files", name, ours | peers.from_files(), target=0.7 if is_large else None, runs=runs)
+    row = race("two JSON files", name, ours | peers.from_files(), target=1 if is_large else None, runs=runs)
     reading = f"pose.read_ground_truth({str(workload.truth)!r}), pose.read_predictions({str(workload.results)!r})"
     if is_large and (peak := peak_megabytes(f"from mhad_jax import pose; pose.evaluate({reading})")):
         row.extra["files, MB"] = (workload.truth.stat().st_size + workload.results.stat().st_size) / 1e6
@@ -144,6 +166,35 @@ def _in_jit(name: str, truth: pose.GroundTruth, found: pose.Predictions, rivals:
         with jax.enable_x64(True):
             resident = pose.Predictions(found.image_ids, *jax.device_put((found.keypoints, found.scores)))
         yield race("evaluate, arrays on the device", name, {OURS: lambda: _summaries(truth, resident)} | rivals)
+
+
+def _first_call(workload: Workload) -> Row:
+    """In a new process with no cache, once the files are read."""
+    script = (
+        f"import time; from mhad_jax import pose; truth = pose.read_ground_truth({str(workload.truth)!r}); "
+        f"found = pose.read_predictions({str(workload.results)!r}); started = time.perf_counter(); "
+        "pose.evaluate(truth, found); print(time.perf_counter() - started)"
+    )
+    seconds = statistics.median(float(run_python("-c", script)) for _ in range(5))
+    return Row("first evaluate in a process", workload.name, {}, {OURS: seconds})
+
+
+def _many_files(first: Workload, scratch: Path, seed: int) -> Row:
+    """Both are whole processes, and read the labels once."""
+    paths = [scratch / f"model {number}.json" for number in range(18)]
+    for number, path in enumerate(paths):
+        path.write_bytes(msgspec.json.encode(synthetic_poses(seed=seed, model_seed=number).coco_results()))
+
+    def ours() -> list[float]:
+        flags = f"--ground_truth={first.truth}", "--resamples=0", f"--output={scratch / 'compared.json'}"
+        run_python("-m", "mhad_jax", "compare", *flags, *paths, XDG_CACHE_HOME=str(scratch / "cache of compare"))
+        return [json.loads((scratch / "compared.json").read_text())["metrics"][f"{path.stem}/ap"] for path in paths]
+
+    def theirs() -> list[float]:
+        return json.loads(run_python("-c", _HOTCOCO_LOOP, first.truth, *paths).splitlines()[-1])
+
+    contenders = {OURS: ours} | ({"hotcoco": theirs} if "hotcoco" in COCO_STYLE else {})
+    return race("compare command", "18 val-sized JSON files", contenders, target=1.2, runs=3)
 
 
 def _bootstrap(first: Workload, second: Workload) -> Row:

@@ -48,7 +48,7 @@ def has_room(case: str, size: float) -> bool:
     return fits
 
 
-def command_row(case: str, arguments: list[object], scratch: Path) -> Row:
+def command_row(case: str, arguments: list[object], scratch: Path, target: float | None = None) -> Row:
     """The first run starts with an empty compilation cache."""
 
     def command() -> None:
@@ -57,6 +57,6 @@ def command_row(case: str, arguments: list[object], scratch: Path) -> Row:
     def start_jax() -> None:
         run_python("-c", START_JAX)
 
-    row = race("command", case, {OURS: command, "starting JAX": start_jax}, runs=7)
+    row = race("command", case, {OURS: command, "starting JAX": start_jax}, target=target, runs=11)
     row.extra["seconds more than starting JAX"] = row.warm_seconds[OURS] - row.warm_seconds["starting JAX"]
     return row

@@ -115,7 +115,7 @@ def test_motion_and_pose_with_intervals_and_a_failure(benchmark, described, comm
             {{ name = "B", files = {{ COCO = "{benchmark.parent / "0_COCO.json"}" }} }},
         ]""")
     command("compare", "--intervals", manifest=tmp_path / "m.toml", markdown=tmp_path / "t.md", status=2)
-    header, _, first, second, third = (tmp_path / "t.md").read_text(encoding="utf-8").splitlines()
+    header, _, first, second, third, *_ = (tmp_path / "t.md").read_text(encoding="utf-8").splitlines()
     assert "Moves: MSE at 80 ms (cm²)" in header and "LiCC" not in header
     assert first.startswith("| A | **5.00** (5.00, 5.00) |") and "| 7 | failed |" in first
     assert second.startswith("| zero velocity |") and third.startswith("| B | – | – | – | **")

@@ -5,6 +5,7 @@ from pathlib import Path
 from mhad_jax import report
 from mhad_jax.cli import outputs
 from mhad_jax.cli.options import Options
+from mhad_jax.core.errors import InputError
 
 
 def define(options: Options) -> None:
@@ -26,4 +27,6 @@ def run(options: Options) -> None:
         return
     outputs.check(options, [*Path(options.state).glob("server.*"), *state.uploads.iterdir()])
     board = final_table(state)
-    outputs.publish(options, board, outputs.BOARD_HEADING, report.tables_of(board))
+    outputs.publish(options, board, outputs.BOARD_HEADING, tables := report.tables_of(board), tables[:1])
+    if board.failures:
+        raise InputError("the table lacks the submissions that are listed as not scored")

@@ -79,5 +79,7 @@ class Options:
         for flag in (self._values[name] for name in self._values):
             default = f" (default: {flag.default_unparsed})" if flag.default else ""
             meaning = flag.help.partition(";\n")[0] + default
-            lines.append(textwrap.fill(meaning, 100, initial_indent=f"  --{flag.name:<20}", subsequent_indent=" " * 24))
+            lines.append(
+                textwrap.fill(meaning, 100, initial_indent=f"  --{flag.name:<19} ", subsequent_indent=" " * 24)
+            )
         return "\n".join(lines)

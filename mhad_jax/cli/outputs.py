@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from mhad_jax import report
 from mhad_jax.cli.options import Options
-from mhad_jax.core.errors import InputError
+from mhad_jax.core.errors import InputError, printable
 from mhad_jax.core.files import PathLike, check_outputs, real_path, write_texts
 from mhad_jax.report.tables.table import Table, markdown_text, terminal_text
 
@@ -80,10 +80,13 @@ def publish(
     renderers = {
         "output": result.to_json,
         "report": lambda: report.html(result),
-        "markdown": lambda: "\n".join(
-            f"**{markdown_text(x.title)}**\n\n" * (len(written) > 1) + x.to_markdown() for x in written
+        "markdown": lambda: (
+            "\n".join(f"**{markdown_text(x.title)}**\n\n" * (len(written) > 1) + x.to_markdown() for x in written)
+            + "".join(f"\nNote: {markdown_text(note)}\n" for note in result.notes)
         ),
-        "latex": lambda: "\n".join(table.to_latex() for table in written),
+        "latex": lambda: (
+            "\n".join(x.to_latex() for x in written) + "".join(f"% Note: {printable(x)}\n" for x in result.notes)
+        ),
         "csv": lambda: written[0].to_csv(),
         **renderers,
     }

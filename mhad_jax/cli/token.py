@@ -20,7 +20,7 @@ def run(options: Options) -> None:
 
     state = State(options.state, create=bool(options.team) and not options.revoke)
     if options.revoke:
-        print(f"Revoked {state.revoke_tokens(options.team)} tokens.")
+        print(f"Tokens revoked: {state.revoke_tokens(options.team)}")
     elif options.team:
         print(state.make_token(options.team))
     else:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from mhad_jax.core.errors import InputError, first_few
 from mhad_jax.data.windows import Name, Recording, Signature, Windows, cut_windows
@@ -113,10 +115,15 @@ class Split:
 
     def trials(self, part: str) -> "Split":
         """The first trial, for `ADAPTATION`, or the others, for `HELD_OUT`."""
-        first = min((each.trial for each in self.recordings), default=None)
+        first = min((each.trial for each in self.recordings), key=_in_counting_order, default=None)
+        check_apart(
+            *([each for each in self.recordings if (each.trial == first) == wanted] for wanted in (True, False))
+        )
         chosen = [each for each in self.recordings if (each.trial == first) == (part == ADAPTATION)]
         if lacking := [each for each in self.subjects if not any(x.subject == each for x in chosen)]:
-            raise InputError(f"subject {first_few(lacking)} needs recordings of trial {first} and of another trial")
+            raise InputError(
+                f"subject {first_few(lacking)} needs recordings of the first `trial` ({first}) and of another"
+            )
         return dataclasses.replace(self, recordings=chosen, name=part)
 
     @functools.cached_property
@@ -172,6 +179,26 @@ class SplitTask(MotionTask):
     """A `MotionTask` that knows its recordings."""
 
     split: Split
+
+
+def check_apart(examples: Sequence[Recording], held_out: Sequence[Recording]) -> None:
+    """Refuses a held-out recording that is mostly a copy of frames to adapt on."""
+
+    def frames_of(recording: Recording) -> set[bytes]:
+        return {frame.tobytes() for frame in np.asarray(recording.frames, np.float32)}
+
+    seen = set().union(*map(frames_of, examples))
+    for each in held_out:
+        if len((own := frames_of(each)) & seen) > len(own) / 2:
+            which = f" (subject {each.subject}, action {each.action}, trial {each.trial})" * bool(each.subject)
+            raise InputError(
+                f"a held-out recording{which} is also among those to adapt to, in whole or for the most part"
+            )
+
+
+def _in_counting_order(name: Name) -> list[Any]:
+    """take2 comes before take10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(name)))]
 
 
 def canonical(name: Name) -> Name:

@@ -45,7 +45,7 @@ def read_description(path: PathLike) -> Dataset:
         raise InputError(
             f"{path}: the split {first_few(reserved)} follows from the test split; give yours another name"
         )
-    files, strays = _listing(Path(path), file.recordings)
+    files, strays = _listing(Path(path), file.recordings, [x for each in file.splits.values() for x in each])
     as_named = {str(canonical(key[1])): key[1] for key in files.values()}
     splits = {
         name: tuple(dict.fromkeys(as_named.get(str(canonical(each)), canonical(each)) for each in subjects))
@@ -59,15 +59,17 @@ def read_description(path: PathLike) -> Dataset:
     )
 
 
-def _listing(path: Path, pattern: str) -> tuple[dict[Path, tuple[Name, ...]], list[str]]:
+def _listing(path: Path, pattern: str, subjects: list[Name]) -> tuple[dict[Path, tuple[Name, ...]], list[str]]:
     """Each recording's action, subject and trial, in that order; and files beside them that the pattern misses."""
     pieces = re.split(r"\{(\w+)\}", Path(pattern).as_posix())
     literals, fields = pieces[::2], pieces[1::2]
     if "subject" not in fields:
         raise InputError(f"{path}: `recordings` needs {{subject}} in it, as in s{{subject}}_{{action}}_t{{trial}}.npy")
-    # An action's name may hold the separators, so it takes all that it can.
+    # An action's name may hold the separators, so it takes all that it can. So may a listed subject's.
+    listed = sorted((re.escape(each) for each in subjects if isinstance(each, str)), key=len, reverse=True)
+    forms = {"action": "[^/]+", "subject": "|".join([*listed, "[^/]+?"])}
     groups = [
-        f"(?P={name})" if name in fields[:i] else f"(?P<{name}>[^/]+{'' if name == 'action' else '?'})"
+        f"(?P={name})" if name in fields[:i] else f"(?P<{name}>{forms.get(name, '[^/]+?')})"
         for i, name in enumerate(fields)
     ]
     folder = path.absolute().parent

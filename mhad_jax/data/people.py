@@ -105,7 +105,8 @@ def score_stages(stages: Sequence[Any], data: Dataset | PathLike, **options: Unp
         )
     trials = people.everything.windows().labels["trial"]
     is_held_out = np.isin(trials, [each.trial for each in people.task.split.recordings])
-    given = (people.task.read(each) for each in stages)
+    read = map(people.task.read, stages)
+    given = (each if each.file else dataclasses.replace(each, name=f"stage {i}") for i, each in enumerate(read))
     cut = (each.select(np.flatnonzero(is_held_out)) if each.shape[0] == len(trials) else each for each in given)
     results = [people.task.score(each) for each in cut]
     files = [each.settings["files"].get("predictions") for each in results]

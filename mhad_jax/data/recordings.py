@@ -34,6 +34,10 @@ def read_frames(path: PathLike, joints: int, unit: str | None, layout: str | Non
         raise InputError(f"{path}: needs shape (frames, {joints}, 3); got {array.shape}")
     given.check_finite()
     recordings = given.array.astype(np.float64) * prediction_scale("m", unit)
+    for _, frame in np.argwhere(~recordings.any((2, 3)))[: 1 if joints > 1 else 0]:
+        raise InputError(
+            f"{path}: frame {frame} (counting from 0) is all zeros, as a lost one is; cut the recording there"
+        )
     remedy = "state their `unit` as cm or mm"
     for each in recordings:
         check_metres(each, given.name, remedy)

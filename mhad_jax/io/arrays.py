@@ -1,12 +1,13 @@
 """Numeric arrays from files and from other frameworks. Nothing is ever unpickled."""
 
+import functools
 import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel.devices import accelerators, on_accelerator, own_settings
+from mhad_jax.core.parallel.meshes import Function
 from mhad_jax.core.parallel.tiling import aligned
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
@@ -52,9 +54,19 @@ def to_array(values: Any, name: object) -> Any:
     return _real(values, name) if on_accelerator(values) else to_numpy(values, name)
 
 
-def from_torch(values: Any) -> Any:
-    """A PyTorch tensor as an array that a kernel takes, on its GPU if JAX has that. Anything else stays as it is."""
-    return to_array(values, "a tensor") if hasattr(values, "detach") else values
+def takes_tensors(kernel: Function) -> Function:
+    """Decorates a kernel, above its `jit`, to take PyTorch's tensors too: on their GPU, if JAX has that."""
+
+    def converted(values: Any) -> Any:
+        if type(values) in (tuple, list):
+            return type(values)(map(converted, values))
+        return to_array(values, "a tensor") if hasattr(values, "detach") else values
+
+    @functools.wraps(kernel)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return kernel(*converted(args), **{name: converted(value) for name, value in kwargs.items()})
+
+    return cast(Function, run)
 
 
 def _real(array: Any, name: object) -> Any:

@@ -82,7 +82,10 @@ class Board(Result):
         leading = list(leading or dict.fromkeys(["method" if "method" in described else "name", *described]))
         leading = ["name", *leading] if clashing and "name" not in leading else leading
         rows = [
-            Row({name: _detail(name, [*own.values()]) for name in leading}, [*map(own.get, pairs)])
+            Row(
+                {name: _detail(name, [*own.values()], "name" if "name" in leading else "method") for name in leading},
+                [*map(own.get, pairs)],
+            )
             for own in cells.values()
         ]
         groups = [Group(training, test_set, shown[test_set]) for training, test_set in pairs]
@@ -108,6 +111,6 @@ class Board(Result):
         )
 
 
-def _detail(name: str, entries: list[Entry]) -> str:
-    values = (entry.details.get(name, entry.name if name in ("name", "method") else "") for entry in entries)
+def _detail(name: str, entries: list[Entry], for_names: str) -> str:
+    values = (entry.details.get(name, entry.name if name == for_names else "") for entry in entries)
     return " / ".join(dict.fromkeys(filter(None, values)))

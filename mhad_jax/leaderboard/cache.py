@@ -24,7 +24,9 @@ class Fingerprint:
     def __init__(self, paths: Iterable[PathLike], *settings: Any) -> None:
         self._paths = list(map(Path, paths))
         self.stamps = self._stamps()
-        contents = [[Path(stamp.path).name, _digest(Path(stamp.path))] for stamp in self.stamps]
+        self.digests = {str(stamp.path): digest(Path(stamp.path)) for stamp in self.stamps}
+        roots = [path for path in self._paths if path.is_dir()]
+        contents = [[_name(Path(path), roots), content] for path, content in self.digests.items()]
         self.key = hashlib.sha256(json.dumps([contents, settings], sort_keys=True).encode()).hexdigest()
 
     @property
@@ -32,7 +34,7 @@ class Fingerprint:
         return self._stamps() == self.stamps
 
     def _stamps(self) -> list[Stamp]:
-        files = (x for path in self._paths for x in (sorted(path.iterdir()) if path.is_dir() else [path]))
+        files = (x for path in self._paths for x in (sorted(path.rglob("*")) if path.is_dir() else [path]))
         return [Stamp.of(file) for file in files if not file.is_dir()]
 
 
@@ -62,7 +64,11 @@ def store(folder: Path, key: str, card: Scorecard) -> None:
             np.savez(file, allow_pickle=False, card=text, **{_SAMPLES + name: x for name, x in card.samples.items()})
 
 
-def _digest(path: Path) -> str | None:
+def _name(path: Path, folders: list[Path]) -> str:
+    return next((path.relative_to(each).as_posix() for each in folders if path.is_relative_to(each)), path.name)
+
+
+def digest(path: Path) -> str | None:
     """A pipe can be read only once, so it has none."""
     if not path.is_file():
         return None

@@ -68,8 +68,8 @@ def read_manifest(path: PathLike | None, files: Iterable[PathLike] = ()) -> Mani
         for number, table in enumerate(_with_labels(file.test_set, path), 1)
     )
     names = [each.name for each in test_sets]
-    if "" in names or len(set(names)) < len(names):
-        raise InputError(f"{path}: each test set needs a `name` of its own")
+    if "" in names or "/" in "".join(names) or len(set(names)) < len(names):
+        raise InputError(f"{path}: each test set needs a `name` of its own, without a slash")
     shown = {*DETAILS, *file.columns, *(name for each in test_sets for name in each.columns)}
     listed = [
         _submission(table, names, shown, folder, f"{path}: submission {number}")

@@ -79,7 +79,7 @@ class PoseTestSet(TestSet, frozen=True, kw_only=True):
     kind = "pose"
     paths = ("ground_truth", "schema", "prediction_schema")
     per_submission = (
-        *("prediction_schema", "box_format", "shared_keypoints"),
+        *("prediction_schema", "box_format"),
         *("rescore", "rescore_threshold", "nms", "nms_threshold", "input_size"),
     )
 
@@ -116,7 +116,7 @@ class PoseTestSet(TestSet, frozen=True, kw_only=True):
     def _on(self, truth: Any) -> "PoseTask":
         from mhad_jax import pose
 
-        options = self.given("resample_by", "max_results", "rules", *self.per_submission[2:])
+        options = self.given("resample_by", "max_results", "rules", "shared_keypoints", *self.per_submission[2:])
         return pose.PoseTask.of(
             truth, reading={"schema": self.prediction_schema, "box_format": self.box_format}, **options
         )

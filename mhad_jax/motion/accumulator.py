@@ -36,16 +36,18 @@ class MotionAccumulator(Accumulator):
         *,
         root: int | None = None,
         root_relative: bool = False,
-        pck_threshold: float | None = None,
+        pck_distance: float | None = None,
     ) -> "MotionAccumulator":
-        """Takes any metric but mmade and mmfde, which need the whole set. `pck_threshold` is in the arrays' unit."""
-        given = {} if pck_threshold is None else {"pck_threshold": pck_threshold}
+        """Takes any metric but mmade and mmfde, which need the whole set. `pck_distance` is in the arrays' unit."""
+        given = {} if pck_distance is None else {"pck_threshold": pck_distance}
         chosen = chosen_metrics(metrics)
         if any("pool" in each.takes for each in chosen) or len({each.is_sampled for each in chosen}) > 1:
             raise InputError(
                 "an accumulator takes metrics of one future, or else ade, fde and apd; for mmade and mmfde, "
                 "give the whole set to their kernels or to `evaluate`"
             )
+        if pck_distance is None and any("pck_threshold" in each.takes for each in chosen):
+            raise InputError("pck needs `pck_distance`, in the arrays' own unit: 0.15 for metres")
         own = chosen if chosen[0].is_sampled or any(each.name == "mse" for each in chosen) else (*chosen, MSE)
         own = tuple(
             dataclasses.replace(each, is_root_relative=each.is_root_relative or root_relative).given(root=root, **given)

@@ -100,7 +100,7 @@ def mmfde(
 
 def pool_of(metric: Metric, targets: Array, observed: Array, joint_mask: Array | None) -> tuple[Array, Array]:
     """Every window's future and last observed pose, as `metric` sees them."""
-    if jnp.ndim(joint_mask) > 1 and joint_mask.size > joint_mask.shape[-1]:  # type: ignore[arg-type, union-attr]
+    if joint_mask is not None and joint_mask.ndim > 1 and joint_mask.size > joint_mask.shape[-1]:
         raise InputError(f"{metric.name} compares windows with each other, so it takes only a mask of shape (K,)")
     if targets.ndim != 4 or observed.shape[:1] + observed.shape[2:] != targets.shape[:1] + targets.shape[2:]:
         raise InputError(

@@ -99,7 +99,7 @@ class MotionTask(Task[MotionResult]):
     def sources(self) -> tuple[list[Any], Units]:
         if (units := self._units((self.resample_by or "subject",), slice(None))) is None:
             raise InputError("a private share is made of whole subjects, so it needs `labels` with `subject`")
-        return self.plan.labels[units.name].tolist(), units
+        return [f"{units.name} {value}" for value in self.plan.labels[units.name].tolist()], units
 
     def _units(self, names: tuple[str, ...], rows: Any) -> Units | None:
         if not set(names) <= self.plan.labels.keys():

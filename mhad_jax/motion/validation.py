@@ -7,6 +7,8 @@ from mhad_jax.motion.inputs.sequences import Sequences
 from mhad_jax.motion.inputs.slips import check_metres, state_unit
 from mhad_jax.motion.inputs.units import prediction_scale
 
+_LARGEST_VALUE = 1e39
+
 
 def validate(
     predictions: Any,
@@ -43,6 +45,8 @@ def validate(
     ]
     try:
         given.check_finite()
+        if given.array.dtype.itemsize > 4 and max(given.array.max(), -given.array.min()) > _LARGEST_VALUE:
+            problems.append(f"{given.name}: has values beyond {_LARGEST_VALUE:g}")
     except InputError as error:
         problems.append(str(error))
     try:

@@ -15,7 +15,7 @@ from mhad_jax.core.ordering import ascending
 from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.io.arrays import to_host, to_numpy
 from mhad_jax.io.ids import IdIndex, as_ids
-from mhad_jax.io.image_names import find_by_name
+from mhad_jax.io.image_names import find_by_name, have_names
 from mhad_jax.pose.checks.boxes import extents
 from mhad_jax.pose.checks.labels import BOX_AREA_HELP, BOX_AREA_SHARE, check_sizes
 from mhad_jax.pose.labels import Labels
@@ -235,9 +235,14 @@ class GroundTruth:
     def find_images(self, ids: np.ndarray, file_names: Any = None, *, numbers_as_names: bool = True) -> np.ndarray:
         """Each image's position, or -1: by the `file_names` given, by id, or else by reading the ids as file names."""
         own_names = self.image_fields.get("file_name")
-        if file_names is not None and (positions := find_by_name(own_names, file_names)) is not None:
-            return positions
         positions = self.images.find(ids)
+        if file_names is not None and own_names is not None:
+            try:
+                if (by_name := find_by_name(own_names, file_names)) is not None:
+                    return by_name
+            except InputError:  # Then the ids settle it, if they agree with the names.
+                if positions.min() < 0 or not have_names(own_names[positions], file_names):
+                    raise
         if positions.min(initial=0) >= 0 or not (numbers_as_names or ids.dtype.kind == "U"):
             return positions
         return positions if (by_name := find_by_name(own_names, ids)) is None else by_name

@@ -43,7 +43,7 @@ class Predictions:
         box_format: "xyxy" for boxes given as two corners. Unless it is stated, "xywh" is checked against the poses.
         file_names: (N,); if the ground truth has them all, they decide the images in place of the ids.
         body_keypoints: How many leading keypoints make a pose by themselves, as WholeBody's 17 do.
-        whole_scores: (N,); used in place of `scores` when more than the body is scored.
+        whole_scores: (N,); used in place of `scores` when more than the body, by default 17 points, is scored.
         source: What to call the detections in a message.
     """
 
@@ -99,6 +99,10 @@ class Predictions:
                 raise InputError(f"{source}: {name} need shape {shape}; got {array.shape}")
         if box_format == "xyxy" and self.boxes is not None:
             self.boxes = _from_corners(self.boxes)
+            if not on_accelerator(self.boxes) and (self.boxes[:, 2:] < 0).any(1).sum() > count / 10:
+                raise InputError(f"{source}: as two corners, many of its boxes have a negative size; are they xywh?")
+        if whole_scores is not None and body_keypoints is None:
+            self.body_keypoints = len(load_schema("coco"))
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -67,10 +67,13 @@ class Client:
                 "id"
             ]
 
+    def submission(self, identifier: str) -> dict[str, Any]:
+        return self._request(f"/{identifier}")
+
     def wait(self, identifier: str) -> dict[str, Any]:
         """The submission, once it is scored or refused."""
         pause = 0.05
-        while (found := self._request(f"/{identifier}"))["status"] not in ("scored", "refused"):
+        while (found := self.submission(identifier))["status"] not in ("scored", "refused"):
             time.sleep(pause := min(1.2 * pause, 5))
         return found
 

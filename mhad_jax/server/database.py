@@ -26,6 +26,7 @@ MIGRATIONS = (
             id TEXT PRIMARY KEY, team TEXT REFERENCES teams, test_set TEXT NOT NULL REFERENCES test_sets,
             name TEXT NOT NULL, details TEXT NOT NULL, suffix TEXT NOT NULL, created REAL NOT NULL,
             status TEXT NOT NULL, reason TEXT, crashes INTEGER NOT NULL DEFAULT 0)""",
+        "CREATE TABLE inputs (path TEXT PRIMARY KEY, sha256 TEXT)",
         "CREATE INDEX submissions_by_team ON submissions (team, test_set)",
         "CREATE INDEX submissions_by_status ON submissions (status, created)",
         """CREATE TABLE scores (

@@ -130,7 +130,7 @@ class Queue:
             self._stamps = loaded.stamps
             if self._labels_changed():
                 raise InputError("the manifest or the labels were changed while they were being read")
-            self._connection.send(versions.adopt(self._state, loaded.title, loaded.test_sets))
+            self._connection.send(versions.adopt(self._state, loaded.title, loaded.test_sets, loaded.digests))
             self._receive(float("inf"))
         except _OverLimitError as error:
             raise InputError(f"reading the labels {error}; raise --memory_limit_mb") from None

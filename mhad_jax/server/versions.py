@@ -5,6 +5,7 @@ import json
 import random
 import sqlite3
 import time
+from pathlib import Path
 from typing import Any
 
 from mhad_jax.core.errors import InputError
@@ -30,10 +31,14 @@ class Served:
     own_entries: dict[str, tuple[str, dict[str, str]]]
 
 
-def adopt(state: State, title: str, test_sets: list[Served]) -> dict[str, set[str]]:
+def adopt(state: State, title: str, test_sets: list[Served], digests: dict[str, str | None]) -> dict[str, set[str]]:
     """Queues again whatever has no score on the current version. Gives the private keys by test set."""
     with state.database.writing() as db:
         db.execute("UPDATE test_sets SET position = NULL")
+        db.execute("DELETE FROM inputs")
+        db.executemany(
+            "INSERT OR REPLACE INTO inputs VALUES (?, ?)", [(str(Path(x).absolute()), y) for x, y in digests.items()]
+        )
         return {each.name: _adopt(db, title, position, each) for position, each in enumerate(test_sets)}
 
 
@@ -44,7 +49,7 @@ def _adopt(db: sqlite3.Connection, title: str, position: int, served: Served) ->
         if db.execute("SELECT 1 FROM submissions WHERE test_set = ? AND team IS NOT NULL", (name,)).fetchone():
             raise InputError(
                 f"{name} has submissions, so it stays a {before['kind']} test set with a private_share of "
-                f"{before['private_share']:g}; set that again, or give the test set a new name"
+                f"{before['private_share']:g}; set that again, or add a test set with a new name"
             )
         db.execute("DELETE FROM shares WHERE test_set = ?", (name,))
         db.execute("DELETE FROM submissions WHERE test_set = ?", (name,))
@@ -78,6 +83,11 @@ def _private_keys(db: sqlite3.Connection, served: Served) -> set[str]:
     known = dict(map(tuple, db.execute("SELECT key, is_private FROM shares WHERE test_set = ?", (served.name,))))
     sides = [next((known[key] for key in unit if key in known), None) for unit in served.units]
     undecided = [i for i, side in enumerate(sides) if side is None]
+    if known and len(undecided) == len(sides):
+        raise InputError(
+            f"{served.name}: its private share was drawn over other images or subjects; restore those and "
+            "`resample_by`, or serve these under a new name"
+        )
     random.SystemRandom().shuffle(undecided)
     wanted = min(max(round(served.private_share * len(sides)), 1), len(sides) - 1) - sides.count(1)
     for place, i in enumerate(undecided):

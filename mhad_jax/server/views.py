@@ -1,14 +1,17 @@
 """All that is ever shown of the state. Private scores leave it only once their test set is closed."""
 
 import datetime
+import itertools
 import json
 import sqlite3
+from pathlib import Path
 from typing import Any
 
 from mhad_jax.core.comparison import Entry
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.metric import Column
 from mhad_jax.leaderboard.board import Board
+from mhad_jax.leaderboard.cache import digest
 from mhad_jax.server.state import Limits, State, quota_used
 
 _SUBMISSIONS = """
@@ -49,39 +52,55 @@ def leaderboard(state: State) -> dict[str, Any]:
 
 def final_table(state: State) -> Board:
     """The leaderboard as a paper's table: by the private scores where they are shown, or else by the public ones."""
-    board = leaderboard(state)
-    with state.database.reading() as db:
-        waiting = db.execute("SELECT COUNT(*) FROM submissions WHERE status IN ('queued', 'scoring')").fetchone()[0]
+    board, (notes, failures) = leaderboard(state), _what_is_missing(state)
     entries: list[tuple[str, Entry]] = []
     baselines: list[tuple[str, Entry]] = []
-    columns, notes = {}, [f"{waiting} submissions are still to be scored."] * bool(waiting)
+    columns = {}
     for test_set in board["test_sets"]:
-        name, key = test_set["name"], "private_metrics" if test_set["ranked_by"] == "private" else "metrics"
+        name = test_set["name"] + f" ({test_set['ranked_by']})" * bool(test_set["private_share"])
+        key, taken = "private_metrics" if test_set["ranked_by"] == "private" else "metrics", set[str]()
         columns[name] = {each.pop("name"): Column(**each) for each in test_set["columns"]}
-        notes += [f"{name}: these are the scores on its {test_set['ranked_by']} share."] * bool(
-            test_set["private_share"]
-        )
-        seen: dict[str, int] = {}
         for each in sorted(test_set["entries"], key=lambda entry: entry["submitted"]):
-            called = f"{each['team']}: {each['name']}" if each["team"] else each["name"]
-            seen[called] = seen.get(called, 0) + 1
-            called += f" ({seen[called]})" * (seen[called] > 1)
-            entry = name, Entry(called, each[key], {}, each["details"])
-            (entries if each["team"] or each["details"] else baselines).append(entry)
-    if not entries + baselines:
+            called = _distinct(_called(each), taken)
+            (entries if each["team"] or each["details"] else baselines).append(
+                (name, Entry(called, each[key], {}, each["details"]))
+            )
+    if not (entries or baselines or failures):
         raise InputError(f"{state.folder}: nothing has been scored yet")
     described = [name for name in ("method", "backbone", "input_size") if any(name in x.details for _, x in entries)]
-    shown, settings = {name: list(own) for name, own in columns.items()}, {"title": board["title"]}
-    return Board.of(
-        entries,
-        shown,
-        columns,
-        baselines=baselines,
-        leading=["name", *described],
-        settings=settings,
-        devices=1,
-        notes=notes,
-    )
+    shown = {name: list(own) for name, own in columns.items()}
+    fields: dict[str, Any] = {"settings": {"title": board["title"]}, "devices": 1, "notes": notes, "failures": failures}
+    return Board.of(entries, shown, columns, baselines=baselines, leading=["name", *described], **fields)
+
+
+def _what_is_missing(state: State) -> tuple[list[str], dict[str, dict[str, str]]]:
+    """Notes on test sets that are no longer served; and submissions that wait, or that changed labels have refused."""
+    query = """SELECT s.*, position FROM submissions s JOIN test_sets t ON t.name = s.test_set
+        WHERE status != 'refused' OR team IS NULL OR EXISTS (SELECT 1 FROM scores WHERE submission = id)"""
+    with state.database.reading() as db:
+        rows, inputs = db.execute(query).fetchall(), db.execute("SELECT * FROM inputs").fetchall()
+    for path, before in inputs:
+        if digest(Path(path)) not in (None, before):
+            raise InputError(
+                f"{path} has changed since the scores were made; run the server, so that it makes them again"
+            )
+    failures: dict[str, dict[str, str]] = {}
+    for row in (row for row in rows if row["position"] is not None and row["status"] != "scored"):
+        own = failures.setdefault(row["test_set"], {})
+        own[_distinct(_called(row), set(own))] = row["reason"] or "it is still to be scored"
+    dropped = dict.fromkeys(row["test_set"] for row in rows if row["position"] is None and row["team"])
+    return [f"{name} has submissions, but is no longer in the manifest." for name in dropped], failures
+
+
+def _called(entry: Any) -> str:
+    return f"{entry['team']}: {entry['name']}" if entry["team"] else entry["name"]
+
+
+def _distinct(name: str, taken: set[str]) -> str:
+    """Adds it to those `taken`."""
+    candidates = (name if number == 1 else f"{name} ({number})" for number in itertools.count(1))
+    taken.add(chosen := next(each for each in candidates if each not in taken))
+    return chosen
 
 
 def _test_sets(db: sqlite3.Connection) -> list[sqlite3.Row]:

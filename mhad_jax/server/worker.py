@@ -33,6 +33,7 @@ class Loaded(NamedTuple):
     title: str
     test_sets: list[Served]
     stamps: list[Stamp]
+    digests: dict[str, str | None]
     warnings: list[str]
 
 
@@ -127,7 +128,9 @@ class _Judge:
         problem = problem.replace(f"predictions ({path})", "your file").replace(str(path), "your file")
         for hidden in (each for each in self._hidden_paths if Path(each).exists()):
             problem = problem.replace(hidden, self._test_set.name)
-        return problem[:_LONGEST_PROBLEM]
+        return problem[:_LONGEST_PROBLEM] + ". The server takes no such setting, so convert the file" * (
+            "(--" in problem
+        )
 
 
 def work(connection: Connection, manifest_path: str, scratch: str) -> None:
@@ -138,14 +141,16 @@ def work(connection: Connection, manifest_path: str, scratch: str) -> None:
     if hasattr(os, "nice"):  # The pages come first.
         os.nice(5)
     try:
-        stamp = Stamp.of(manifest_path)
+        own = Fingerprint([manifest_path])
         manifest = read_manifest(manifest_path)
         if not manifest.test_sets:
             raise InputError(f"{manifest_path}: needs at least one [[test_set]]")
         judges = {each.name: _Judge(each, manifest) for each in manifest.test_sets}
-        stamps = [stamp, *(each for judge in judges.values() for each in judge.labels.stamps)]
+        prints = own, *(judge.labels for judge in judges.values())
+        stamps = [stamp for each in prints for stamp in each.stamps]
+        digests = {path: digest for each in prints for path, digest in each.digests.items()}
         warnings = [each for judge in judges.values() for each in judge.warnings()]
-        connection.send(Loaded(manifest.title, [each.served() for each in judges.values()], stamps, warnings))
+        connection.send(Loaded(manifest.title, [each.served() for each in judges.values()], stamps, digests, warnings))
         for name, private in connection.recv().items():
             judges[name].prepare(private)
     except (InputError, OSError) as error:

@@ -75,6 +75,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
         own = msgspec.structs.replace(description.config, model=OwnConfig(name=type(checkpoint.model).__name__))
         description = msgspec.structs.replace(description, config=own)
     arrays |= {f"optimiser.{i}": np.asarray(leaf) for i, leaf in enumerate(checkpoint.optimiser)}
+    Path(folder).parent.mkdir(parents=True, exist_ok=True)
     with staged(folder) as scratch:
         scratch.mkdir()
         _write_arrays(arrays, scratch / _ARRAYS)

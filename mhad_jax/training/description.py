@@ -18,13 +18,14 @@ _FOR_LEARNING = ("train", "fit", ADAPTATION)
 
 
 class Description(msgspec.Struct, frozen=True, kw_only=True):
-    """How a checkpoint came to be. Format 1 has none of the last four, and was always for UTD-MHAD.
+    """How a checkpoint came to be. Format 1 has none of the last five, and was always for UTD-MHAD.
 
     Attributes:
         data: A hash of the training and validation recordings.
         log: The metrics log up to `step`.
         adaptations: The settings of each adaptation since, and `adapted_to` the subjects of `dataset` that they saw.
         trained_on, adapted_on: The fingerprints of the recordings in training, and in each adaptation.
+        earlier_subjects: Those that the weights had learnt from before this run.
     """
 
     config: TrainConfig
@@ -38,6 +39,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     signature: Signature = UTD_MHAD.signature
     trained_on: tuple[str, ...] = ()
     adapted_on: tuple[tuple[str, ...], ...] = ()
+    earlier_subjects: tuple[Name, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -45,12 +47,20 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def subjects_seen(self) -> set[Name]:
-        return {*self.config.subjects, *self.adapted_to}
+        return {*self.config.subjects, *self.earlier_subjects, *self.adapted_to}
 
     def learnt_among(self, subjects: Any) -> list[Name]:
         """Which of `subjects` the model has learnt from. 7, 7.0, "07" and "S7" are one subject."""
         given = set(map(_plain, as_text(np.unique(subjects))))
         return sorted((each for each in self.subjects_seen if _plain(str(each)) in given), key=str)
+
+    def after(self, before: "Description") -> "Description":
+        """For a run that starts from an earlier checkpoint's weights."""
+        subjects = before.subjects_seen if before.dataset == self.dataset else set()
+        seen = {*self.trained_on, *before.trained_on}.union(*before.adapted_on)
+        return msgspec.structs.replace(
+            self, earlier_subjects=tuple(sorted(subjects, key=str)), trained_on=tuple(sorted(seen))
+        )
 
     def has_learnt(self, recordings: Iterable[Recording]) -> list[Recording]:
         seen = set(self.trained_on).union(*self.adapted_on)
@@ -59,7 +69,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     def check_unseen(self, split: Split) -> list[str]:
         """Refuses a split that is for testing if the model has learnt from it. For any other, gives a note."""
         knows_trials = split.name == HELD_OUT and len(self.adapted_on) == len(self.adaptations)
-        by_name = set(self.config.subjects) if knows_trials else self.subjects_seen
+        by_name = {*self.config.subjects, *self.earlier_subjects} if knows_trials else self.subjects_seen
         seen = {each.subject for each in self.has_learnt(split.recordings)}
         seen |= by_name & set(split.subjects) if split.dataset.name == self.dataset else set()
         listed = [each for each in split.subjects if each in seen]

@@ -13,7 +13,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.progress import progress_bar
 from mhad_jax.data import Dataset, Recording, Split, Windows, open_dataset
-from mhad_jax.data.dataset import HELD_OUT
+from mhad_jax.data.dataset import HELD_OUT, check_apart
 from mhad_jax.data.people import AdaptationResult, Options, People, of_people, of_stages
 from mhad_jax.data.windows import Name
 from mhad_jax.motion import MotionResult
@@ -44,8 +44,13 @@ class _Learner:
             )
         self.config, self.settings, self.notes = (config or AdaptConfig()).or_else(usual), {}, []
         self._memory: list[list[Recording]] = []
-        if self.is_ours:
+        if isinstance(general, Checkpoint):
             general.description.check_unseen(dataclasses.replace(people.everything, name="adapted"))
+        elif others := [each for each in people.subjects if each not in people.dataset.splits.get("test", ())]:
+            self.notes = [
+                f"Subjects {others} are not in the test split, so the general model may have learnt from them."
+            ]
+        if self.is_ours:
             self.settings, self.notes = _settings(general, self.config), list(general.description.notes)
             if self.config.strategy in NEEDS_MEMORY:
                 self._memory = [_remembered(general, people.dataset, people.allow_subset, self.notes, people.subjects)]
@@ -71,7 +76,6 @@ class _Learner:
 
     def save(self, model: Any, name: str) -> None:
         if self._folder is not None:
-            Path(self._folder).mkdir(parents=True, exist_ok=True)
             save_checkpoint(model, Path(self._folder, name))
 
 
@@ -91,7 +95,8 @@ def adapt_to_each(
 
     Args:
         general: A `Checkpoint`; or a model of any framework, with `fit` and `predict`.
-        fit: Takes a deep copy of a model and a person's `Windows`, and gives the adapted model or changes it in place.
+        fit: Takes a deep copy of a model and a person's `Windows` in the data's unit, and gives the adapted model or
+            changes it in place.
         predict: Takes a model and observed frames, and gives its predictions.
         amounts: Also adapt on only so many of each person's recordings.
         folder: Where to save the adapted checkpoints.
@@ -164,10 +169,9 @@ def adapt_to_own(
     `data` gives their skeleton, and what replay and EWC remember. `options` are `horizons` and `frame_rate`.
     """
     config, notes = (config or AdaptConfig()).or_else("all"), list(general.description.notes)
-    if general.description.has_learnt(held_out) or {x.fingerprint for x in examples} & {
-        x.fingerprint for x in held_out
-    }:
-        raise InputError("a held-out recording is also among those that the model learns from")
+    check_apart(examples, held_out)
+    if general.description.has_learnt(held_out):
+        raise InputError("a held-out recording is also among those that the model has learnt from")
     known = None if data is None else open_dataset(data)
     signature = known.signature if known else general.description.signature
     own = Dataset("your recordings", signature, {}, reader=None)  # type: ignore[arg-type]

@@ -48,7 +48,7 @@ def train(
     workdir: PathLike,
     config: TrainConfig | None = None,
     *,
-    model: nnx.Module | None = None,
+    model: nnx.Module | Checkpoint | None = None,
     validate: bool = False,
     allow_subset: bool = False,
     progress: bool = False,
@@ -56,7 +56,8 @@ def train(
     """Trains on a data set's train split. Called again, it resumes; a finished run is left as it is.
 
     Args:
-        model: One of your own, in the place of the config's. A copy is trained; `load_checkpoint` gives it.
+        model: One of your own, in the place of the config's. A copy is trained; `load_checkpoint` gives it. To go
+            on from an earlier run, pass its `Checkpoint`, so that whom it has learnt from is remembered.
         validate: Leave the validation split out of training, and score it.
     """
     dataset, config = open_dataset(data), config or TrainConfig()
@@ -64,20 +65,36 @@ def train(
         held_out = dataset.subjects("validation")
         others = tuple(each for each in dataset.named(config.subjects) if each not in held_out)
         config = msgspec.structs.replace(config, subjects=others, validation_subjects=held_out)
+    before = model.description if isinstance(model, Checkpoint) else None
+    model = model.model if isinstance(model, Checkpoint) else model
+    if before and (before.signature.skeleton, before.signature.frames) != (
+        dataset.signature.skeleton,
+        dataset.signature.frames,
+    ):
+        raise InputError("the checkpoint is for another skeleton or other window lengths than the data's")
     if model is not None:
         checkpoints.check_fits(model, dataset.signature)
-        config = msgspec.structs.replace(config, model=OwnConfig(name=type(model).__name__))
+        is_same = before and before.signature == dataset.signature
+        config = msgspec.structs.replace(
+            config, model=before.config.model if before and is_same else OwnConfig(name=type(model).__name__)
+        )
     config = config.for_data(dataset)
     training, validation = (
         dataset.read_subjects(subjects, allow_subset=allow_subset)
         for subjects in (config.subjects, config.validation_subjects)
     )
     with _claimed(Path(workdir)):
-        return _train(training, validation, Path(workdir), config, model, progress)
+        return _train(training, validation, Path(workdir), config, model, before, progress)
 
 
 def _train(
-    training: Split, validation: Split, workdir: Path, config: TrainConfig, own: nnx.Module | None, progress: bool
+    training: Split,
+    validation: Split,
+    workdir: Path,
+    config: TrainConfig,
+    own: nnx.Module | None,
+    before: Description | None,
+    progress: bool,
 ) -> TrainingResult:
     dataset, notes = training.dataset, list(dict.fromkeys(training.notes + validation.notes))
     # The start of a user's model is part of the run, as a seed is of ours.
@@ -96,10 +113,14 @@ def _train(
         signature=dataset.signature,
         trained_on=fingerprints(training.recordings),
     )
+    if before:
+        description = description.after(before)
+    if held_out:
+        description.check_unseen(held_out.split)
     checkpoint, remarks = _resume(workdir, description, own), list(notes)
     if checkpoint is None:
         model = build_model(config.model, dataset.signature, config.seed) if own is None else in_evaluation_mode(own)
-        if hasattr(model, "fit_statistics"):
+        if hasattr(model, "fit_statistics") and not before:
             model.fit_statistics(cut_windows(training.recordings, dataset.signature.frames))
         checkpoint = Checkpoint(model, description)
         if checkpoint.description.finished:

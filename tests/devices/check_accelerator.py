@@ -82,7 +82,7 @@ def test_detections_on_a_card_stay_there(transfers, no_sequential_matcher):
     assert (transfers["up"], transfers["down"], seen) == (9 + 1, 1, [])  # The columns of the labels, and the positions.
     assert_as_on_host(result)
     with compilations() as seen:
-        pose.evaluate(TRUTH, resident(found=FOUND.select(slice(250))))
+        pose.evaluate(TRUTH, resident(found=FOUND.select(slice(260))))
     assert [each["fun_name"] for each in seen] == ["jit(_padded)"]
 
 
@@ -200,8 +200,23 @@ def test_host_motion_goes_up_in_tiles(options, transfers, monkeypatch):
     monkeypatch.setattr("mhad_jax.motion.passes.totals._SMALLEST_TILE_BYTES", 3600)
     monkeypatch.setattr("mhad_jax.motion.passes.totals._BUS_TILES", (16, 2))
     result = motion.evaluate(PREDICTIONS, TARGETS, observed=OBSERVED, **options)
-    assert (transfers["up"], transfers["down"], result.devices) == (3 * 4 + ("joint_mask" in options), 1, 2)
+    uploads = (
+        3 * 4 + 2 + ("joint_mask" in options)
+    )  # Three arrays in four tiles; the two small ones mark their padding.
+    assert (transfers["up"], transfers["down"], result.devices) == (uploads, 1, 2)
     assert_same_tables(result, expected)
+
+
+@pytest.mark.parametrize("on_card", [True, False])
+def test_masks_and_sampled_futures_on_cards(on_card, transfers):
+    mask, place = np.random.default_rng(0).random(TARGETS.shape[:3]) < 0.9, up if on_card else np.asarray
+    options = {"metrics": ["mse", "n_mpjpe", "velocity_error", "pck"], "mask": mask, "unit": "m", "observed": OBSERVED}
+    masked = motion.evaluate(place(PREDICTIONS), place(TARGETS), **options)
+    assert masked.metrics == pytest.approx(on_cpu(PREDICTIONS, TARGETS, **options).metrics, 1e-5)
+    samples = np.stack([PREDICTIONS, TARGETS + 0.1], 1)
+    options = {"metrics": ["ade", "apd", "mmfde"], "observed": OBSERVED, "unit": "m", "multimodal_threshold": 9}
+    sampled = motion.evaluate(place(samples), place(TARGETS), **options)
+    assert sampled.metrics == pytest.approx(on_cpu(samples, TARGETS, **options).metrics, 1e-5)
 
 
 def test_motion_on_a_card_is_checked_and_scaled_as_on_the_host():

@@ -56,6 +56,25 @@ def evaluator(keypoints, scores):
 
 TRACEABLE = {
     **{name: (getattr(motion, name), PAST, FUTURE) for name in ("mse", "mpjpe", "pa_mpjpe", "align")},
+    "paper metrics": (lambda x, y: (motion.n_mpjpe(x, y), motion.acceleration_error(x, y)), PAST, FUTURE),
+    "sampled": (
+        lambda x, y: (motion.ade(x, y), motion.apd(x), motion.mmade(x, y, y)),
+        np.stack([PAST, FUTURE + 1], 1),
+        FUTURE,
+    ),
+    "decoding": (
+        lambda x, box: pose.crop_to_image(
+            pose.decode_heatmaps(pose.flip_average(x, x, shift=True), (32, 24), "udp"), box, (32, 24)
+        ),
+        np.broadcast_to(np.exp(-np.square(np.mgrid[-3:5, -2:4] - 0.3).sum(0) / 8), (8, 17, 8, 6)).astype(np.float32),
+        TRUTH.boxes[:8],
+    ),
+    "nms": (lambda *x: pose.oks_nms(x[0], x[1], pose.rescore(*x[1:]), schema="inclusive"), *FLAT),
+    "paired": (
+        lambda x, y: (pose.pck(x, y, 50.0), twice(pose.PairedAccumulator.empty(25), x, y).compute()["epe"]),
+        PEOPLE + 1,
+        PEOPLE,
+    ),
     "masked": (lambda x, y, mask: motion.pa_mpjpe(x, y, mask, per="frame"), PAST, FUTURE, FUTURE[..., 0] < 0.2),
     "gradient": (jax.grad(lambda x, y: motion.pa_mpjpe(x, y).sum()), PAST, FUTURE),
     "baselines": (lambda x: (motion.zero_velocity(x, 3), motion.constant_velocity(x)), PAST),

@@ -50,6 +50,7 @@ def empty(kind, *arguments):
 
 
 MOTION = form(100_003, 15, 20, 3)
+SAMPLES, FUTURES = form(2000, 50, 100, 16, 3), form(2000, 100, 16, 3)
 ROLES = dict.fromkeys(("predictions", "targets", "observed"), MOTION)
 AXES = tuple((role, stated_axes(MOTION.shape, "NTKD", role)) for role in ROLES)
 POSES, DETECTED = empty(pose.PoseAccumulator, IMAGES), empty(pose.DetectionAccumulator, DETECTIONS)
@@ -71,6 +72,18 @@ BUDGETS = {
     "mpjpe": (2, lambda: (motion.mpjpe, MOTION, MOTION)),
     "pa_mpjpe": (30, lambda: (motion.pa_mpjpe, MOTION, MOTION)),
     "pa_mpjpe gradient": (70, lambda: (jax.grad(lambda x, y: motion.pa_mpjpe(x, y).sum()), MOTION, MOTION)),
+    **{
+        name: (6, lambda name=name: (getattr(motion, name), MOTION, MOTION))
+        for name in ("n_mpjpe", "velocity_error", "acceleration_error")
+    },
+    "root_mpjpe": (5, lambda: (functools.partial(motion.root_mpjpe, root=0), MOTION, MOTION)),
+    "3D pck": (3, lambda: (functools.partial(motion.pck, threshold=0.15), MOTION, MOTION)),
+    **{name: (5, lambda name=name: (getattr(motion, name), SAMPLES, FUTURES)) for name in ("ade", "fde")},
+    "apd": (3, lambda: (motion.apd, SAMPLES)),
+    **{
+        name: (7000, lambda name=name: (getattr(motion, name), SAMPLES, FUTURES, FUTURES))
+        for name in ("mmade", "mmfde")
+    },
     "align": (30, lambda: (motion.align, MOTION, MOTION)),
     "zero_velocity": (2, lambda: (motion.zero_velocity, MOTION)),
     "constant_velocity": (3, lambda: (motion.constant_velocity, MOTION)),
@@ -146,7 +159,7 @@ def test_keeps_to_its_budget(name):
         assert found.reads == 1
     if name in ("mse", "mpjpe"):
         assert found.temporary_bytes < found.input_bytes / 100
-    if name.startswith("score"):
+    if name.startswith(("score", "ade", "fde", "apd", "mm")):
         assert found.temporary_bytes < 2 * found.input_bytes
 
 

@@ -74,3 +74,19 @@ def test_a_faulty_description_is_refused(old, new, cause, edited):
 def test_sides_are_read_from_names():
     skeleton = Skeleton(("pelvis", "LHip", "RHip", "neck", "l_wrist", "wrist.R", "r_wrist"), (-1, 0, 0, 0, 3, 3, 3))
     assert (skeleton.mirrored.tolist(), skeleton.body_parts.tolist()) == ([0, 2, 1, 3, 6, 5, 4], [0, 3, 3, 0, 1, 0, 2])
+
+
+def test_copies_lost_frames_and_awkward_names(edited):
+    path = edited("test = [2, 4]", 'test = [2, 4, "2_b"]')
+    frames = np.load(path.with_name("s02_wave_t1.npy"))
+    for trial in ("ake2", "ake10"):
+        np.save(path.with_name(f"s2_b_wave_t{trial}.npy"), frames + len(trial))
+    assert [(x.subject, x.action, x.trial) for x in open_dataset(path).read("adaptation", ["2_b"]).recordings] == [
+        ("2_b", "wave", "ake2")
+    ]
+    np.save(copy := path.with_name("s02_wave_t1 (1).npy"), frames[2:])
+    with pytest.raises(InputError, match="also among those to adapt to"):
+        open_dataset(path).read("held_out", [2])
+    np.save(copy, frames * (np.arange(24) != 7)[:, None, None])
+    with pytest.raises(InputError, match="frame 7 .* all zeros"):
+        open_dataset(path).read()

@@ -1,5 +1,6 @@
 """Detections as other tools write them, and our own archive."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -116,3 +117,47 @@ def test_an_archive_that_could_mislead_is_refused(extra, cause, tmp_path):
     np.savez(tmp_path / "dt.npz", image_ids=IDS, keypoints=POSES, scores=SCORES, **extra)
     with pytest.raises(InputError, match=cause):
         pose.read_predictions(tmp_path / "dt.npz")
+
+
+def test_folders_within_folders_and_names_that_repeat(write_json, scored, tmp_path):
+    labels, written = SAMPLE.coco_truth(), records(keypoints=POSES, score=SCORES)
+    for number, image in enumerate(labels["images"]):
+        image["file_name"] = f"clip{number // 4}/{number % 4}.jpg"
+        (path := tmp_path / "out" / "val" / image["file_name"]).parent.mkdir(parents=True, exist_ok=True)
+        text = json.dumps([written[i] for i in np.flatnonzero(image["id"] == IDS)]).encode()
+        path.with_suffix(".json.gz" if number % 2 else ".json").write_bytes(gzip.compress(text) if number % 2 else text)
+    truth = write_json("gt.json", labels)
+    assert scored("pose", ground_truth=truth, predictions=tmp_path / "out")["metrics"] == EXPECTED
+    names = [f"{np.searchsorted(SAMPLE.image_ids, image) % 4}.jpg" for image in IDS]
+    assert (
+        pose.evaluate(pose.read_ground_truth(truth), pose.Predictions(IDS, POSES, SCORES, file_names=names)).metrics
+        == EXPECTED
+    )
+
+
+def test_stems_that_are_also_other_images_ids(write_json):
+    labels, stems = (
+        SAMPLE.coco_truth(),
+        dict(zip(SAMPLE.image_ids.tolist(), np.roll(SAMPLE.image_ids, 1).tolist(), strict=True)),
+    )
+    labels["images"] = [image | {"file_name": f"{stems[image['id']]}.jpg"} for image in labels["images"]]
+    with pytest.raises(InputError, match="give each a `file_name`"):
+        pose.evaluate(
+            pose.read_ground_truth(write_json("gt.json", labels)),
+            pose.Predictions([*map(stems.get, IDS)], POSES, SCORES),
+        )
+
+
+def test_boxes_and_scores_that_would_mislead():
+    some = np.where(np.arange(len(IDS))[:, None] % 2, BOXES, np.nan)
+    for boxes, own, cause in [
+        (BOXES / 640, {}, "at most 2 wide"),
+        (BOXES, {"box_format": "xyxy"}, "negative"),
+        (some, {}, "no boxes"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            pose.evaluate(
+                SAMPLE.truth(), pose.Predictions(IDS, POSES, SCORES, boxes, **own), nms="oks", input_size="256x192"
+            )
+    whole = pose.Predictions(IDS, np.tile(POSES, (1, 8, 1))[:, :133], SCORES, whole_scores=-SCORES, schema="wholebody")
+    assert pose.evaluate(SAMPLE.truth(), whole).metrics == EXPECTED

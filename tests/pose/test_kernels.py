@@ -90,6 +90,12 @@ def test_licc_worked_example():
     assert pose.licc(confidences, visibility) == pytest.approx(expected)
 
 
+def test_one_nan_among_many_confidences_spoils_licc():
+    confidences = np.random.default_rng(0).random((5000, 25), np.float32)
+    confidences[1234, 9] = np.nan
+    assert np.isnan(pose.licc(confidences, np.ones((5000, 25)))["licc"])
+
+
 def test_licc_matches_plain_loops():
     rng = np.random.default_rng(0)
     confidences, visibility, matched = (

@@ -51,3 +51,9 @@ def test_a_missing_size_or_a_nan_gives_nan_and_not_a_score():
     scores = pose.PairedAccumulator.empty(6).update(PREDICTED, TRUTH, box_size=SIZES).compute()
     assert [name for name in EXPECTED if np.isnan(scores[name])] == ["pckh", "nme"]
     assert np.isnan(pose.pck(PREDICTED, TRUTH[..., :2], 100))
+
+
+def test_pytorch_tensors():
+    predicted, truth = map(pytest.importorskip("torch").tensor, (PREDICTED, TRUTH))
+    state = pose.PairedAccumulator.empty(6).update(predicted, truth)
+    assert [pose.epe(predicted, truth), state.compute()["epe"]] == pytest.approx([EXPECTED["epe"]] * 2, 1e-5)

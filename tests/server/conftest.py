@@ -87,7 +87,10 @@ class Host:
 
     def private_keys(self, name):
         with State(self.state).database.reading() as db:
-            return {int(x[0]) for x in db.execute("SELECT key FROM shares WHERE test_set = ? AND is_private", (name,))}
+            return {
+                int(x[0].split()[-1])
+                for x in db.execute("SELECT key FROM shares WHERE test_set = ? AND is_private", (name,))
+            }
 
     @staticmethod
     def until(condition):

@@ -128,6 +128,8 @@ def test_bad_uploads_use_no_quota_and_tell_nothing_of_the_labels(host):
     assert host.outcome(host.post(json.dumps(detections)))["metrics"]["ap"] < 0.03
     assert host.outcome(host.post(npy(host.targets[:, 2:] / 1000), test_set="Moves", file="p"))["status"] == "scored"
 
+    assert "beyond" in host.outcome(host.post(npy(host.targets[:, 2:] * 1e200), test_set="Moves", file="p"))["reason"]
+
     with concurrent.futures.ThreadPoolExecutor(20) as clients:
         statuses = sorted(clients.map(lambda _: host.post().status_code, range(20)))
     assert statuses == [202] * 2 + [429] * 18 and host.post(team="blue").status_code == 202
@@ -139,7 +141,7 @@ def test_quotas_by_day_and_in_all(tmp_path, monkeypatch):
 
     state, limits = State(tmp_path, create=True), Limits(daily_quota=2, total_quota=3)
     state.make_token("red")
-    adopt(state, "", [Served("Poses", "pose", "v", {}, 0, [], {})])
+    adopt(state, "", [Served("Poses", "pose", "v", {}, 0, [], {})], {})
     outcomes = []
     for number, hour in enumerate([1, 2, 23, 25, 26, 50]):
         monkeypatch.setattr("time.time", lambda hour=hour: 3600.0 * hour)
@@ -207,7 +209,12 @@ def test_changed_labels_are_noticed_and_never_mixed(host, command):
     assert seen[-1] == pytest.approx([after] * 2) and after != before and all(len(set(each)) < 2 for each in seen)
     assert host.outcome(waiting, "blue")["status"] == "scored" and host.private_keys("Poses") == private
     assert "have changed" in host.kill()
-    host.manifest.write_text(host.manifest.read_text().replace("0.5", "0.4"))
+    original = host.manifest.read_text()
+    np.savez(host.folder / "labels.npz", subject=np.arange(12) // 3, action=np.arange(12) % 4)
+    assert "has changed since" in command("export", state=host.state, status=2)
+    host.manifest.write_text(original + "resample_by = 'action'")
+    assert "drawn over other" in command("serve", manifest=host.manifest, state=host.state, port=0, status=2)
+    host.manifest.write_text(original.replace("0.5", "0.4"))
     assert "private_share of 0.5" in command("serve", manifest=host.manifest, state=host.state, port=0, status=2)
 
 
@@ -221,8 +228,14 @@ def test_a_stored_database_opens_and_a_newer_one_is_refused(tmp_path):
         {"ap": 0.5},
         "red",
     )
+    for number, name in enumerate(["model", "model (2)", "waiting"]):
+        state.accept(Path(f"{number}.json"), "red", "Poses", name, {}, Limits())
+        if name != "waiting":
+            state.record_scores(state.claim(), {"ap": 0.1}, {"ap": 0.2})
     state.close(None)
-    assert views.final_table(state).metrics == {"Poses/red: model/ap": 0.25}
+    board = views.final_table(state)
+    assert (len(board.rows), list(board.failures["Poses"])) == (3, ["red: waiting"])
+    assert board.metrics["Poses (private)/red: model/ap"] == 0.25
     db.execute("PRAGMA user_version = 99")
     db.close()
     with pytest.raises(InputError, match="upgrade"):

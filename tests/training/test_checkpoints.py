@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mhad_jax import InputError, training
+from mhad_jax.data import open_dataset
 from mhad_jax.data.synthetic_motion import synthetic_recordings
 from mhad_jax.data.utd_mhad import UTD_MHAD
 
@@ -18,6 +19,18 @@ def test_checkpoints_of_format_1_still_predict_the_same(name):
     expected = np.load(STORED / "format_1" / "predictions.npz")
     model = training.load_checkpoint(STORED / "format_1" / name).model
     np.testing.assert_allclose(training.predict(model, expected["observed"]), expected[name], atol=1e-5)
+
+
+def test_a_checkpoint_of_format_2_keeps_its_skeleton(described):
+    expected, checkpoint = (
+        np.load(STORED / "format_2" / "predictions.npz"),
+        training.load_checkpoint(STORED / "format_2" / "sampler"),
+    )
+    np.testing.assert_allclose(
+        training.predict(checkpoint, expected["observed"], samples=2), expected["samples"], atol=1e-5
+    )
+    assert checkpoint.description.signature == open_dataset(described).signature
+    assert training.load_checkpoint(STORED / "format_1" / "paper").description.signature == UTD_MHAD.signature
 
 
 def test_a_checkpoint_does_not_reveal_where_it_was_written(trained):

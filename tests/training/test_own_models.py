@@ -83,6 +83,16 @@ def test_the_decoder_strategy_leaves_the_encoders_averages(general, described):
             training.evaluate(checkpoint, described, split)
 
 
+def test_a_run_that_starts_from_a_checkpoint_remembers_its_subjects(general, described, tmp_path):
+    config = training.load_config(training.TrainConfig, overrides=["subjects=[1]", "optimiser.steps=0"])
+    training.train(described, tmp_path, config, model=general[1])
+    again = training.load_checkpoint(tmp_path, Small())
+    with pytest.raises(InputError, match="learnt from subjects \\[5\\]"):
+        training.evaluate(again, described, "validation")
+    with pytest.raises(InputError, match="learnt from subjects \\[3\\]"):
+        training.adapt_to_each(again, described, fit=min, predict=min, subjects=[3])
+
+
 def test_its_own_loss_is_used(described, tmp_path):
     class Drifting(nnx.Module):
         def __init__(self):

@@ -23,11 +23,11 @@ _AVERAGED_AXES = {"sequence": (-2, -1), "frame": (-1,), "joint": (-2,)}
 class Metric(base.Metric):
     """A motion metric, ours or yours, for the `metrics` of `evaluate`, `compare` and `MotionAccumulator`.
 
-    `kernel(predictions, targets)` is a JAX function of two (..., T, K, D) arrays. It gives (..., T, K), (..., T) or
-    (...), as `axes` says, and the metric is the mean of that. Masked joints reach it as 0.
+    `kernel(predictions, targets)` is a JAX function of two (..., T, K, D) arrays in the targets' unit. It gives
+    (..., T, K), (..., T) or (...), as `axes` says, and the metric is the mean of that. Masked joints reach it as 0.
 
     Attributes:
-        unit: "m", "cm" or "mm", or one of them with "²" or "/frame" behind it, for values in the arrays' own unit or
+        unit: "m", "cm" or "mm", or one of them with "²" or a rate behind it, for values in the arrays' own unit or
             its square; they are converted. Values of any other unit are shown as they are.
         takes: Further keywords of the kernel. One that mixes joints or frames needs "joint_mask", (..., T, K) or None.
         lag: How many frames at the start the kernel gives no value for, as with differences.

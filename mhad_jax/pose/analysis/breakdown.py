@@ -10,7 +10,7 @@ from mhad_jax.core.bootstrap import Bootstrap
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement, on_host
 from mhad_jax.pose.analysis import subgroups
-from mhad_jax.pose.analysis.calibration import calibrations
+from mhad_jax.pose.analysis.calibration import are_probabilities, calibrations
 from mhad_jax.pose.analysis.costs import error_costs
 from mhad_jax.pose.analysis.findings import Analysis, Case
 from mhad_jax.pose.analysis.localisation import KINDS, Placings, place_keypoints
@@ -21,7 +21,7 @@ from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.result import PoseResult
 
-_WORST_PAIRED, _WORST_MISSED = 8, 4
+_WORST_PAIRED, _WORST_MISSED, _USUAL_CONFIDENCE = 8, 4, 0.5
 
 
 def analyse(
@@ -29,7 +29,7 @@ def analyse(
     *,
     fields: Iterable[str] | None = None,
     pck_threshold: float = 0.1,
-    phantom_confidence: float = 0.5,
+    phantom_confidence: float = _USUAL_CONFIDENCE,
     resamples: int = 200,
     seed: int = 0,
     confidence: float = 0.95,
@@ -112,6 +112,8 @@ def _add_limb_columns(
     wins, _, rival = map(np.asarray, licc.outcomes(confidences, schema))
     ruled_out = matched & ~labelled & (labelled @ schema.exclusion_matrix)
     reported = confidences >= phantom_confidence
+    # The usual threshold means nothing for logits.
+    ruled_out &= phantom_confidence != _USUAL_CONFIDENCE or are_probabilities(confidences)
     for k, row in enumerate(rows):
         row.update(phantom_rate=_mean(reported[ruled_out[:, k], k]), ruled_out=int(ruled_out[:, k].sum()))
         if schema.exclusions[k]:

@@ -23,7 +23,13 @@ def calibrations(matches: Matches, placings: Placings) -> dict[str, Calibration]
     return {name: _calibration(*pair) for name, pair in pairs.items() if len(pair[0])}
 
 
+def are_probabilities(confidences: np.ndarray) -> bool:
+    """A heatmap's peak often strays a little outside 0 to 1."""
+    return bool((np.abs(confidences - 0.5) <= 1).all())
+
+
 def _calibration(confidences: np.ndarray, is_right: np.ndarray) -> Calibration:
+    confidences = confidences.clip(0, 1) if are_probabilities(confidences) else confidences
     low, high = min(0, confidences.min()), max(1, confidences.max())
     place = np.minimum((confidences - low) / (high - low) * _BINS, _BINS - 1).astype(int)
     count = np.bincount(place)

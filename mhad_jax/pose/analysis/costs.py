@@ -41,4 +41,5 @@ def error_costs(matches: Matches, placings: Placings, placement: Placement) -> d
     counting = np.isin(np.arange(len(inputs.image)), matches.order)
     mended["ranking"] = find_matches(dataclasses.replace(inputs, new_scores=quality, is_scored=counting), placement)
     ap = curves.score(matches)[0]["ap"]
-    return {kind: float(np.nan_to_num(curves.score(each)[0]["ap"] - ap)) for kind, each in mended.items()}
+    gains = {kind: float(curves.score(each)[0]["ap"] - ap) for kind, each in mended.items()}
+    return {kind: float(1 - ap) if np.isnan(gain) else gain for kind, gain in gains.items()}  # NaN: all were missed.

@@ -11,7 +11,7 @@ class Calibration:
     """For each of ten equal bins that holds anything: its mean confidence, the share that is right, and its size.
 
     `error` is the expected calibration error: the mean gap between the first two, by size. It is None if some
-    confidence lies outside 0 to 1, and so is no probability; the bins then span the values.
+    confidence lies far outside 0 to 1, and so is no probability; the bins then span the values.
     """
 
     error: float | None

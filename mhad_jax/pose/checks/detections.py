@@ -39,8 +39,10 @@ def listing_problems(inputs: Inputs) -> Iterator[str]:
     elif len(truth.categories) > 1 and len(detections):
         yield f"{detections.source}: detections need a category_id, since {truth.source} has several categories"
     protocol = inputs.protocol
-    if len(detections) and protocol.nms and protocol.input_size and detections.boxes is None:
-        yield f"{detections.source}: NMS with `input_size` (--input_size) needs boxes, but it has no boxes"
+    if len(detections) and protocol.nms and protocol.input_size:
+        boxes = detections.boxes
+        if boxes is None or (isinstance(boxes, np.ndarray) and np.isnan(boxes[:, 0]).any()):
+            yield f"{detections.source}: NMS with `input_size` (--input_size) needs a box for each; some have no boxes"
     if protocol.rescore not in (None, "bbox") and inputs.given_keypoints.shape[2] == 2:
         yield f"{detections.source}: rescoring needs keypoints with confidences"
 
@@ -63,6 +65,12 @@ def sample_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
     if sample.boxes is not None and not inputs.detections.has_stated_boxes:
         poses = sample.keypoints[:: -(-len(sample.boxes) // _SAMPLED_BOXES) or 1]
         boxes = sample.boxes[:: -(-len(sample.boxes) // _SAMPLED_BOXES) or 1]
+        spans = np.ptp(poses[..., :2], axis=1).max(-1) if poses.size else np.zeros(1)
+        if (np.abs(boxes[:, 2:]) <= LARGEST_NORMALISED).all() and np.median(spans) > 5 * LARGEST_NORMALISED:
+            yield (
+                f"{inputs.detections.source}: its boxes are at most {LARGEST_NORMALISED} wide, though the poses are in "
+                "pixels; give them in pixels, or leave them out"
+            )
         if not (boxes[:, 2:] < boxes[:, :2]).any() and are_corners(boxes, extents(poses, poses[..., 0] > 0)):
             yield f"{inputs.detections.source}: its boxes look like two corners; {BOX_FORMAT_HELP}"
     values = sample.keypoints[..., :2]

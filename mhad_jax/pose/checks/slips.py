@@ -1,14 +1,17 @@
 """Known slips that would explain a score near 0. A model that none of them explains is bad, and keeps its score."""
 
+import contextlib
 from collections.abc import Iterator
 
 import jax
 import numpy as np
 
-from mhad_jax.core.errors import first_few
+from mhad_jax.core.errors import InputError, first_few
 from mhad_jax.core.ordering import ranges
 from mhad_jax.core.parallel.devices import on_host
 from mhad_jax.core.parallel.tiling import padded
+from mhad_jax.io.image_names import find_by_name
+from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.inputs import Inputs, Sample
 from mhad_jax.pose.kernels.oks import oks
 from mhad_jax.pose.schema import BUILT_IN, load_schema
@@ -27,23 +30,20 @@ def slip_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
             f"{truth.source} are in {first_few(truth.categories.ids[np.unique(truth.category)])}"
         )
     image, category = inputs.image[inputs.sampled_rows], inputs.category[inputs.sampled_rows]
-    people = np.flatnonzero(~truth.ignored & (truth.label_counts >= min(_ENOUGH_LABELS, len(truth.schema))))
-    people = people[np.argsort(truth.image[people], kind="stable")]
-    starts, ends = (truth.image[people].searchsorted(image, side) for side in ("left", "right"))
-    row, person = np.repeat(np.arange(len(image)), ends - starts), people[ranges(starts, ends - starts)]
-    row, person = row[:_MOST_PAIRS], person[:_MOST_PAIRS]
+    row, person = _pairs(truth, image)
     same_category = category[row] == truth.category[person]
 
     def hits(poses: np.ndarray, pairs: np.ndarray = same_category, known: np.ndarray | None = None) -> int:
-        """How many sampled detections lie on someone, going by the `known` keypoints."""
-        labels = truth.keypoints[person] * (1 if known is None else known[:, None])
-        near = _similarities(poses[row], labels, truth.areas[person], truth.schema.sigmas) >= 0.5
-        return len(np.unique(row[near & pairs]))
+        return _hits(truth, poses, row[pairs], person[pairs], known)
 
     given = sample.keypoints[:, inputs.chosen_keypoints, :2]
     if not len(row) or (as_given := hits(given)) > len(image) / 2:
         return
     enough = min(_ENOUGH_HITS, len(image)) + 4 * as_given
+    with contextlib.suppress(InputError):
+        by_name = find_by_name(truth.image_fields.get("file_name"), inputs.detections.image_ids[inputs.sampled_rows])
+        if by_name is not None and _hits(truth, given, *_pairs(truth, by_name)) >= enough:
+            yield f"{source}: the poses fit the images whose file names are their ids; give each a `file_name`"
     if hits(given[..., ::-1]) >= enough:
         yield f"{source}: x and y look swapped, since the poses fit {truth.source} that way and not as they are"
     count, width = sample.keypoints.shape[1:]
@@ -63,6 +63,25 @@ def slip_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
                 f"{source}: the keypoints look to be in {other.name}'s order, and score nothing as they are; "
                 f"name the detections' schema (--prediction_schema={other.name})"
             )
+
+
+def _pairs(truth: GroundTruth, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sampled detection with each well-labelled person of its image."""
+    people = np.flatnonzero(~truth.ignored & (truth.label_counts >= min(_ENOUGH_LABELS, len(truth.schema))))
+    people = people[np.argsort(truth.image[people], kind="stable")]
+    starts, ends = (truth.image[people].searchsorted(image, side) for side in ("left", "right"))
+    row, person = np.repeat(np.arange(len(image)), ends - starts), people[ranges(starts, ends - starts)]
+    return row[:_MOST_PAIRS], person[:_MOST_PAIRS]
+
+
+def _hits(
+    truth: GroundTruth, poses: np.ndarray, row: np.ndarray, person: np.ndarray, known: np.ndarray | None = None
+) -> int:
+    """How many of the poses lie on someone, going by the `known` keypoints."""
+    if not len(row):
+        return 0
+    labels = truth.keypoints[person] * (1 if known is None else known[:, None])
+    return len(np.unique(row[_similarities(poses[row], labels, truth.areas[person], truth.schema.sigmas) >= 0.5]))
 
 
 def _similarities(poses: np.ndarray, labels: np.ndarray, areas: np.ndarray, sigmas: tuple[float, ...]) -> np.ndarray:

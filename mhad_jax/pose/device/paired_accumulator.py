@@ -12,6 +12,7 @@ from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import ratio
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_tensors
 from mhad_jax.pose.kernels import paired
 
 
@@ -42,6 +43,7 @@ class PairedAccumulator(Accumulator):
         auc_size: float = 30.0,
         auc_steps: int = 20,
     ) -> "PairedAccumulator":
+        """The settings are those of the kernels `pck`, `pckh` and `auc`."""
         rows = {"pck": 1, "pckh": 1, "auc": auc_steps, "epe": 1, "nme": 1}
         return cls(
             {name: Total.zeros((count, keypoints)) for name, count in rows.items()},
@@ -50,6 +52,7 @@ class PairedAccumulator(Accumulator):
             _Settings(pck_threshold, pckh_threshold, auc_size, auc_steps),
         )
 
+    @takes_tensors
     @jax.jit
     @on_any_mesh()
     def update(

@@ -31,6 +31,8 @@ def read_archive(path: PathLike, **options: Any) -> Predictions:
         with blame(path, msgspec.DecodeError, problem=f"its schema is none of {', '.join(BUILT_IN)}"):
             names = tuple(msgspec.json.decode(str(stored["schema"]), type=list[str]))
         stored["schema"] = Schema("own", names, (1.0,) * len(names))
+    if options.get("box_format") and stored.get("box_format", options["box_format"]) != options["box_format"]:
+        raise InputError(f"{path}: says that its boxes are {stored['box_format']}, and not {options['box_format']}")
     given: dict[str, Any] = arrays | stored | {name: value for name, value in options.items() if value is not None}
     return Predictions(**given, source=str(path))
 

@@ -1,5 +1,6 @@
 """A folder with one JSON file for each image, as MMPose's inferencer and OpenPose write them."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from mhad_jax.io.json_files import JsonFile
 from mhad_jax.pose.formats.coco_detections import DetectionRecord, predictions_of
 from mhad_jax.pose.predictions import Predictions
 
+_NAME, _HIDDEN = re.compile(r"(.+)\.json(?:\.gz)?", re.I), re.compile(r"(^|/)\.")
 _OPENPOSE_SCHEMAS = {25: "body25", 18: "openpose18"}
 
 
@@ -31,8 +33,13 @@ class _Frame(msgspec.Struct, gc=False):
 
 
 def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Predictions:
-    """An image goes by its file's name, less `.json` and OpenPose's `_keypoints`."""
-    paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json" and path.name[0] != ".")
+    """An image goes by its file's path within the folder, less `.json` and OpenPose's `_keypoints`."""
+    inside = {path: path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*"))}
+    paths = {
+        path: found[1] for path, name in inside.items() if (found := _NAME.fullmatch(name)) and not _HIDDEN.search(name)
+    }
+    if len(set(paths.values())) < len(paths):
+        raise InputError(f"{folder}: holds an image's file both plain and compressed; remove one")
     if not paths:
         raise InputError(f"{folder}: holds no .json file")
     files = {path: JsonFile(path, mapped=False).decode(list[_Instance] | _Frame) for path in paths}
@@ -42,12 +49,12 @@ def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Pre
     records: list[DetectionRecord] = []
     for path, file in files.items():
         if isinstance(file, _Frame):
-            name = path.stem.removesuffix("_keypoints")
+            name = paths[path].removesuffix("_keypoints")
             records += (DetectionRecord(name, keypoints=each.pose_keypoints_2d, score=0.0) for each in file.people)
         elif any(each.image_id is not None for each in file):
             raise InputError(f"{path}: has image ids, so it is not one image's file; name the file and not its folder")
         else:
-            records += (_scored(each, path) for each in file)
+            records += (_scored(each, path, paths[path]) for each in file)
     names = [record.image_id for record in records]
     if from_openpose == {False}:
         return predictions_of(records, str(folder), schema=schema, box_format=box_format or "xyxy", file_names=names)
@@ -58,8 +65,8 @@ def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Pre
     return Predictions(names, poses, scores, schema=schema, file_names=names, source=str(folder))
 
 
-def _scored(instance: _Instance, path: Path) -> _Instance:
-    instance.image_id = path.stem
+def _scored(instance: _Instance, path: Path, name: str) -> _Instance:
+    instance.image_id = name
     instance.score = instance.bbox_score if instance.score is None else instance.score
     if instance.score is None:
         raise InputError(

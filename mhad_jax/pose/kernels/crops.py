@@ -11,12 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, Real
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import from_torch
+from mhad_jax.io.arrays import takes_tensors
 from mhad_jax.pose.protocol import checked_size
 
 PADDING = 1.25
 
 
+@takes_tensors
 def crop_boxes(
     boxes: Real[ArrayLike, "*batch 4"], input_size: Sequence[int] | str = (256, 192), padding: float = PADDING
 ) -> Float[Array, "*batch 4"]:
@@ -29,9 +30,10 @@ def crop_boxes(
     """
     if jnp.shape(boxes)[-1:] != (4,):
         raise InputError(f"boxes need shape (..., 4); got {jnp.shape(boxes)}")
-    return _crop_boxes(from_torch(boxes), checked_size(input_size), padding)
+    return _crop_boxes(boxes, checked_size(input_size), padding)
 
 
+@takes_tensors
 def crop_to_image(
     keypoints: Real[ArrayLike, "*batch K C"],
     boxes: Real[ArrayLike, "*batch 4"],
@@ -50,7 +52,7 @@ def crop_to_image(
         raise InputError(
             f"keypoints and boxes need shapes (..., K, 2 or 3) and (..., 4); got {shape} and {jnp.shape(boxes)}"
         )
-    return _crop_to_image(from_torch(keypoints), from_torch(boxes), checked_size(input_size), padding)
+    return _crop_to_image(keypoints, boxes, checked_size(input_size), padding)
 
 
 @functools.partial(jax.jit, static_argnames="size")

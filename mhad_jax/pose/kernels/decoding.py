@@ -17,7 +17,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.numerics import as_floats, fence, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import from_torch
+from mhad_jax.io.arrays import takes_tensors
 from mhad_jax.pose.protocol import checked_size
 from mhad_jax.pose.schema import Schema, load_schema
 
@@ -28,6 +28,7 @@ _STENCIL = np.arange(-2, 3, dtype=np.int32)
 _MAPS_AT_ONCE = 32
 
 
+@takes_tensors
 def decode_heatmaps(
     heatmaps: Real[ArrayLike, "*batch K H W"],
     input_size: Sequence[int] | str = (256, 192),
@@ -55,7 +56,6 @@ def decode_heatmaps(
         raise InputError(f"method is {method!r}; choose msra, dark or udp")
     if blur_kernel < 9 or not blur_kernel % 2:
         raise InputError(f"blur_kernel is {blur_kernel}; it must be odd, and at least 9")
-    heatmaps = from_torch(heatmaps)
     size, shape = checked_size(input_size), jnp.shape(heatmaps)
     if len(shape) < 3 or min(shape[-2:]) < 2 or abs(shape[-2] * size[1] / (shape[-1] * size[0]) - 1) > 0.1:
         raise InputError(
@@ -65,6 +65,7 @@ def decode_heatmaps(
     return _decode_heatmaps(heatmaps, size, method, blur_kernel)
 
 
+@takes_tensors
 def decode_simcc(
     x: Real[ArrayLike, "*batch K X"], y: Real[ArrayLike, "*batch K Y"], split_ratio: float = 2.0
 ) -> Float[Array, "*batch K 3"]:
@@ -75,12 +76,14 @@ def decode_simcc(
     >>> decode_simcc(np.array([[0, 0, 0, 0.5]]), np.array([[0, 0.75, 0]])).tolist()
     [[1.5, 0.5, 0.5]]
     """
-    x, y = from_torch(x), from_torch(y)
     if jnp.ndim(x) < 2 or jnp.shape(x)[:-1] != jnp.shape(y)[:-1]:
         raise InputError(f"x and y need shapes (..., K, X) and (..., K, Y); got {jnp.shape(x)} and {jnp.shape(y)}")
     return _decode_simcc(x, y, split_ratio)
 
 
+@takes_tensors
+@functools.partial(jax.jit, static_argnames=("schema", "shift"))
+@on_any_mesh(item_axes=3)
 def flip_average(
     heatmaps: Real[ArrayLike, "*batch K H W"],
     of_mirror_image: Real[ArrayLike, "*batch K H W"],
@@ -98,17 +101,14 @@ def flip_average(
     >>> flip_average(plain, mirrored, shift=False)[2].tolist()  # The right eye, on the right edge.
     [[0.0, 0.0, 0.5]]
     """
-    return _flip_average(from_torch(heatmaps), from_torch(of_mirror_image), load_schema(schema), shift)
-
-
-@functools.partial(jax.jit, static_argnames=("schema", "shift"))
-@on_any_mesh(item_axes=3)
-def _flip_average(heatmaps: Array, of_mirror_image: Array, schema: Schema, shift: bool) -> Array:
     plain, back = _with_sides_exchanged(heatmaps, of_mirror_image, schema, -3)
     back = back[..., ::-1]
     return (plain + (jnp.concatenate([back[..., :1], back[..., :-1]], -1) if shift else back)) / 2
 
 
+@takes_tensors
+@functools.partial(jax.jit, static_argnames="schema")
+@on_any_mesh(item_axes=2)
 def flip_average_simcc(
     vectors: tuple[ArrayLike, ArrayLike],
     of_mirror_image: tuple[ArrayLike, ArrayLike],
@@ -121,13 +121,6 @@ def flip_average_simcc(
     >>> [axis[2].tolist() for axis in flip_average_simcc((plain, plain), (mirrored, mirrored))]
     [[0.0, 0.0, 0.5], [0.5, 0.0, 0.0]]
     """
-    pairs = ([*map(from_torch, each)] for each in (vectors, of_mirror_image))
-    return _flip_average_simcc(*pairs, load_schema(schema))
-
-
-@functools.partial(jax.jit, static_argnames="schema")
-@on_any_mesh(item_axes=2)
-def _flip_average_simcc(vectors: list[Array], of_mirror_image: list[Array], schema: Schema) -> tuple[Array, Array]:
     (x, back_x), (y, back_y) = (
         _with_sides_exchanged(*pair, schema, -2) for pair in zip(vectors, of_mirror_image, strict=True)
     )

@@ -117,17 +117,17 @@ def figures(counts: Real[Array, "*batch tally"], scorable: Bool[ArrayLike, "*#ba
 def confidence_range(confidences: Array, real: Array) -> Array:
     """Minus the least and the greatest confidence of the `real` poses, so that ranges merge by maximum.
 
-    NaN, which makes LiCC NaN, if any of them is not finite.
+    Both are infinite if any is not finite: on a CPU, a maximum may pass over NaN.
     """
     (values,) = as_floats(confidences)
-    values = jnp.where(jnp.isfinite(values), values, jnp.nan)
-    return jnp.stack([jnp.max(side, where=real[..., None], initial=-jnp.inf) for side in (-values, values)])
+    sides = (jnp.where(jnp.isfinite(values), side, jnp.inf) for side in (-values, values))
+    return jnp.stack([jnp.max(side, where=real[..., None], initial=-jnp.inf) for side in sides])
 
 
 def is_scorable(limits: Array, schema: Schema) -> Array:
-    """False for a constant confidence, which is a flag and says nothing about limbs."""
+    """False for a constant confidence, which is a flag and says nothing about limbs; and for one that is not finite."""
     least, greatest = -limits[..., 0], limits[..., 1]
-    return ((least < greatest) | (least > greatest)) & schema.has_exclusions
+    return (least != greatest) & (greatest < jnp.inf) & schema.has_exclusions
 
 
 def paired_tally(

@@ -1,4 +1,4 @@
-"""Metrics for poses that are already paired with their people, as MMPose 1.3 defines them.
+"""Metrics for 2D poses that are already paired with their people, as MMPose 1.3 defines them.
 
 `predicted` is (..., K, 2 or 3) and `truth` (..., K, 3), whose last column is above 0 for a labelled keypoint;
 or (..., K, 2), with every keypoint labelled. A `size` is in pixels, for each person or for all; people whose size
@@ -15,12 +15,14 @@ from jaxtyping import Array, ArrayLike, Float, Real
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, ratio, safe_sqrt
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_tensors
 
 Poses = Real[ArrayLike, "*batch K _"]
 Sizes = Real[ArrayLike, "..."]
 Number = Float[Array, ""]
 
 
+@takes_tensors
 @jax.jit
 @on_any_mesh()
 def pck(predicted: Poses, truth: Poses, size: Sizes, threshold: float = 0.05) -> Number:
@@ -44,6 +46,7 @@ def pckh(predicted: Poses, truth: Poses, head_size: Sizes, threshold: float = 0.
     return pck(predicted, truth, head_size, threshold)
 
 
+@takes_tensors
 @functools.partial(jax.jit, static_argnames="steps")
 @on_any_mesh()
 def auc(predicted: Poses, truth: Poses, size: Sizes = 30.0, steps: int = 20) -> Number:
@@ -64,6 +67,7 @@ def epe(predicted: Poses, truth: Poses) -> Number:
     return nme(predicted, truth, 1.0)
 
 
+@takes_tensors
 @jax.jit
 @on_any_mesh()
 def nme(predicted: Poses, truth: Poses, size: Sizes) -> Number:

@@ -1,4 +1,5 @@
 BEGIN TRANSACTION;
+CREATE TABLE inputs (path TEXT PRIMARY KEY, sha256 TEXT);
 CREATE TABLE scores (
             submission TEXT NOT NULL REFERENCES submissions ON DELETE CASCADE, version TEXT NOT NULL,
             public TEXT NOT NULL, private TEXT, PRIMARY KEY (submission, version));
