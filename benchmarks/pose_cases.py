@@ -100,7 +100,8 @@ def _interfaces(workload: Workload, is_large: bool) -> Iterator[Row]:
     truth, found = pose.read_ground_truth(workload.truth), pose.read_predictions(workload.results)
     peers = Peers(workload.truth, workload.results, workload.boxed, truth.schema.sigmas)
     order = np.argsort(found.image_ids, kind="stable")
-    arrays = {"image_ids": found.image_ids[order], "keypoints": found.keypoints[order], "scores": found.scores[order]}
+    poses = found.keypoints[order].astype(np.float64)  # vernier takes no other type.
+    arrays = {"image_ids": found.image_ids[order], "keypoints": poses, "scores": found.scores[order]}
     with_boxes = arrays | {"boxes": boxes_of(arrays["keypoints"])}
 
     rivals = peers.on_loaded_data(with_boxes)

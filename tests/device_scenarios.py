@@ -64,7 +64,7 @@ def scores():
 
 def training_loss():
     from mhad_jax import training
-    from mhad_jax.training.run import train_on
+    from mhad_jax.data.utd_mhad import UTD_MHAD
 
     settings = [
         "model.mlp.width=8",
@@ -73,9 +73,23 @@ def training_loss():
         "optimiser.steps=10",
         "optimiser.batch_size=10",
     ]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for each in synthetic_recordings(range(1, 5), actions=2, trials=1):
+            np.save(folder / f"s{each.subject}_a{each.action}.npy", each.frames)
+        skeleton = UTD_MHAD.signature.skeleton
+        (folder / "dataset.toml").write_text(f"""
+            name = "Synthetic"
+            unit = "m"
+            recordings = "s{{subject}}_a{{action}}.npy"
+            observed_frames = 15
+            target_frames = 15
+            joints = {list(skeleton.joints)}
+            parents = {list(skeleton.parents)}
+            splits = {{ train = [1, 2, 3], validation = [3], test = [4] }}
+        """)
         config = training.load_config(training.TrainConfig, overrides=settings)
-        return train_on(synthetic_recordings(), synthetic_recordings([7]), Path(folder), config).metrics
+        return training.train(folder / "dataset.toml", folder / "run", config, validate=True).metrics
 
 
 if __name__ == "__main__":
