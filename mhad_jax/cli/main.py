@@ -1,6 +1,7 @@
 """Choosing a command, parsing its flags, and turning faults into messages."""
 
 import ctypes
+import gc
 import importlib
 import os
 import re
@@ -37,14 +38,18 @@ COMMANDS = {
 }
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 BAD_INPUT, INTERRUPTED = 2, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def run_and_exit() -> NoReturn:
     """The program's entry point."""
     _handler = _name_the_cause_of_bus_errors()  # It must outlive the command.
+    # Importing and tracing make many objects and little garbage. Looking for it is a fifth of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = main()
     if status == INTERRUPTED:
         os._exit(status)  # An orderly exit crashes if XLA is still compiling.
+    gc.freeze()
     sys.exit(status)
 
 

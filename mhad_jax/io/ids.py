@@ -54,8 +54,9 @@ class IdIndex:
     """Distinct ids in sorted order, which is the order that breaks ties between scores."""
 
     def __init__(self, ids: np.ndarray) -> None:
-        distinct = np.unique(ids)
-        self.ids = distinct[np.sort(np.unique(_canonical(distinct), return_index=True)[1])]
+        self.ids = np.unique(ids)
+        if ids.dtype.kind != "i":  # Text can spell one number in several ways.
+            self.ids = self.ids[np.sort(np.unique(_canonical(self.ids), return_index=True)[1])]
 
     def __len__(self) -> int:
         return len(self.ids)

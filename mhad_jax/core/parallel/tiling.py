@@ -19,6 +19,7 @@ from mhad_jax.core.parallel.devices import Placement
 _ALIGNMENT = 64
 _TILES_IN_FLIGHT = 3
 _SMALLEST_SIZE = 256
+_COPIED_BYTES = 2**15  # JAX copies so little sooner than we could align it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def padded(array: np.ndarray, size: int) -> np.ndarray:
-    return Rows(array).tile(0, len(array), size)
+    if array.nbytes > _COPIED_BYTES:
+        return Rows(array).tile(0, len(array), size)
+    tile = np.zeros((size, *array.shape[1:]), array.dtype.newbyteorder("="))
+    tile[: len(array)] = array
+    return tile
 
 
 def aligned(array: np.ndarray, index: np.ndarray | None = None) -> np.ndarray:
@@ -125,6 +130,10 @@ def run_tiles(
 def map_rows(kernel: Callable[..., Any], sources: Sequence[Rows], placement: Placement, *shared: Any, tile: int) -> Any:
     """`kernel(*rows, *shared)` over all rows, `tile` to a device, for a kernel whose outputs have a row for each."""
     sizes = [tile * len(placement.devices)]
+    if len(sources[0]) <= tile and placement.device_count == 1 and not placement.is_accelerated:
+        count = len(sources[0])  # On so few rows, planning would cost as much as the kernel.
+        output = kernel(*(source.tile(0, count, tile) for source in sources), *shared)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], output)
     outputs = [
         jax.tree.map(lambda leaf, count=count: leaf[:count], output)
         for count, output in run_tiles(lambda *tiles: kernel(*tiles, *shared), sources, sizes, placement)

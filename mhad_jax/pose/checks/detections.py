@@ -73,10 +73,10 @@ def sample_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
             )
         if not (boxes[:, 2:] < boxes[:, :2]).any() and are_corners(boxes, extents(poses, poses[..., 0] > 0)):
             yield f"{inputs.detections.source}: its boxes look like two corners; {BOX_FORMAT_HELP}"
-    values = sample.keypoints[..., :2]
-    values = values[(values != 0) & (values != -1)]  # Where models put a keypoint that they did not find.
-    in_pixels = inputs.is_blind or inputs.truth.is_in_pixels
-    if values.size and (np.abs(values) <= LARGEST_NORMALISED).mean() >= 0.9 and in_pixels:
+    values = np.concatenate([sample.keypoints[..., 0], sample.keypoints[..., 1]])
+    unfound = np.count_nonzero((values == 0) | (values == -1))  # Where models put a keypoint that they did not find.
+    small, found = np.count_nonzero(np.abs(values) <= LARGEST_NORMALISED) - unfound, values.size - unfound
+    if found and small / found >= 0.9 and (inputs.is_blind or inputs.truth.is_in_pixels):
         yield (
             f"{inputs.detections.source}: the coordinates lie around 0 to 1, but {inputs.truth.source} is in pixels; "
             "multiply them by each image's width and height"

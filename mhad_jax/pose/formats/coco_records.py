@@ -18,6 +18,7 @@ Id = int | float | str
 PARTS = ("foot_kpts", "face_kpts", "lefthand_kpts", "righthand_kpts")
 SWAP_HINT = "are the ground truth and the detections swapped?"
 ABSENT = msgspec.Raw(b"[]")
+SAMPLED_ROWS, _SHORT = 5, 8
 
 
 class PoseRecord(msgspec.Struct, gc=False):
@@ -57,7 +58,12 @@ class Field(NamedTuple):
 
 
 def is_absent(raw: msgspec.Raw) -> bool:
-    return len(raw) < 8 and bytes(raw).translate(None, b" \t\r\n") in (b"[]", b"null")
+    return len(raw) < _SHORT and bytes(raw).translate(None, b" \t\r\n") in (b"[]", b"null")
+
+
+def absent_among(rows: Sequence[msgspec.Raw]) -> list[int]:
+    short = np.flatnonzero(np.fromiter(map(len, rows), np.intp, len(rows)) < _SHORT)
+    return [i for i in short.tolist() if is_absent(rows[i])]
 
 
 def has_parts(record: PoseRecord) -> bool:
@@ -78,7 +84,7 @@ def keypoint_lists(width: int, per_point: int | None, with_parts: bool) -> tuple
 
 def usual_width(rows: Sequence[Any]) -> int | None:
     """Goes by a few records, so that a faulty first one is the one blamed."""
-    widths = [count_numbers(row) for row in rows[:5]]
+    widths = [count_numbers(row) for row in rows[:SAMPLED_ROWS]]
     return max(widths, key=lambda width: widths.count(width) if width else 0)
 
 

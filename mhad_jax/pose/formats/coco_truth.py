@@ -191,15 +191,16 @@ def _choose_schema(categories: list[Category], schema: Schema | PathLike | None,
 
 def _labelled_keypoints(people: list[Annotation], schema: Schema, source: str) -> tuple[np.ndarray, bool]:
     """(G, K, 3), and whether WholeBody's parts were joined to make it."""
-    present = [not records_of.is_absent(person.keypoints) for person in people]
-    if not any(present):
+    absent = records_of.absent_among([person.keypoints for person in people])
+    if len(absent) == len(people):
         if people:
             raise InputError(f"{source}: no annotation has `keypoints`; this needs a person keypoints file")
         return np.zeros((0, len(schema), 3)), False
-    first, width = people[present.index(True)], 3 * len(schema)
+    present = np.delete(np.arange(len(people)), absent)
+    first, width = people[present[0]], 3 * len(schema)
     with_parts = records_of.has_parts(first) and count_numbers(first.keypoints) != width
     rows = records_of.keypoint_rows(people, with_parts)
-    usual = records_of.usual_width([row for row, is_present in zip(rows, present, strict=True) if is_present])
+    usual = records_of.usual_width([rows[i] for i in present[: records_of.SAMPLED_ROWS]])
     if records_of.point_width(first, source) == 2 or usual not in (width, None):
         raise InputError(
             f"{source}: annotations have {usual} keypoint values, but the {schema.name} schema needs x, y and v "
@@ -207,10 +208,8 @@ def _labelled_keypoints(people: list[Annotation], schema: Schema, source: str) -
         )
     lists = records_of.keypoint_lists(width, 3, with_parts)
     nothing = msgspec.json.encode([0] * width) + b",[]" * (lists[0] - 1)
-    rows = [
-        row if is_present or person.num_keypoints else nothing
-        for row, is_present, person in zip(rows, present, people, strict=True)
-    ]
+    for i in absent:
+        rows[i] = rows[i] if people[i].num_keypoints else nothing
     return Field(source, "annotation", "keypoints").table(rows, width, lists).reshape(-1, len(schema), 3), with_parts
 
 

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
+import threading
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
-from mhad_jax.core.parallel.devices import Parcel
+from mhad_jax.core.parallel.devices import on_host
 from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.host.programs import program
 from mhad_jax.pose.kernels.lanes import false_positive_lanes
-from mhad_jax.pose.kernels.precision import Curves, Ranked, lane_curves, summaries
+from mhad_jax.pose.kernels.precision import Curves, Ranked, lane_curves, named_summaries, summary_table
 from mhad_jax.pose.protocol import Protocol
 
 
@@ -50,17 +51,19 @@ class Ranking:
 
     def size(self, matches: Matches) -> int:
         """How many rows the listed detections are padded to."""
-        return padded_size(3 * len(matches.truth) // 2, len(self.listed), growth=2)
+        return _size(len(matches.truth), len(self.listed))
 
     def skipped(self, lane: np.uint32) -> np.ndarray:
         """How many strays in a lane rank between each listed detection and the one before it in its category."""
         strays = np.flatnonzero((self.strays & lane) != 0)
         above = strays.searchsorted(self.listed)
-        skipped = np.diff(above, prepend=0)
-        has_listed = np.diff(self.listed_edges) > 0
-        firsts = self.listed_edges[:-1][has_listed]
-        skipped[firsts] = above[firsts] - strays.searchsorted(self.edges[:-1][has_listed])
-        return skipped.astype(np.int32)
+        skipped = above.astype(np.int32)
+        skipped[1:] -= skipped[:-1]
+        if len(self.edges) > 2:
+            has_listed = np.diff(self.listed_edges) > 0
+            firsts = self.listed_edges[:-1][has_listed]
+            skipped[firsts] = above[firsts] - strays.searchsorted(self.edges[:-1][has_listed])
+        return skipped
 
 
 def score(matches: Matches, ranking: Ranking | None = None) -> tuple[dict[str, Any], Curves]:
@@ -72,10 +75,28 @@ def score(matches: Matches, ranking: Ranking | None = None) -> tuple[dict[str, A
     people = np.stack([np.bincount(each, minlength=len(truth.categories)) for each in categories], 1)
     size = ranking.size(matches)
     ranked = Ranked(*(padded(array, size) for array in (ranking.true_positive, ranking.false_positive, skipped)))
-    return _curves(ranked, people.astype(np.int32), ranking.listed_edges, protocol).fetch()
+    table, *arrays = map(np.asarray, _curves(ranked, people.astype(np.int32), ranking.listed_edges, protocol))
+    return named_summaries(table, protocol), Curves(*arrays)  # type: ignore[arg-type]
 
 
-@functools.partial(jax.jit, static_argnames="protocol")
-def _curves(ranked: Ranked, people: Array, edges: Array, protocol: Protocol) -> Parcel:
-    curves = lane_curves(ranked, people, protocol.lane_bits, edges)
-    return Parcel.of((summaries(curves, protocol), curves))
+@functools.lru_cache(64)
+def start_compiling(people: int, categories: int, protocol: Protocol) -> None:
+    """Compiles what `score` will probably run, on another core, while the matching is compiled on this one."""
+
+    def compile_it() -> None:
+        lanes, areas = np.zeros(_size(people), np.uint32), len(protocol.area_ranges)
+        ranked = Ranked(lanes, lanes, np.zeros((len(lanes), areas), np.int32))
+        with on_host():
+            _curves(ranked, np.zeros((categories, areas), np.int32), np.zeros(categories + 1, np.int32), protocol)
+
+    threading.Thread(target=compile_it).start()
+
+
+def _size(people: int, listed: int = 0) -> int:
+    return padded_size(3 * people // 2, listed, growth=2)
+
+
+@program("protocol")
+def _curves(ranked: Ranked, people: Array, edges: Array, protocol: Protocol) -> tuple[Array, ...]:
+    curves = lane_curves(ranked, people, protocol.lane_bits, edges, unroll=False)
+    return summary_table(curves), *curves

@@ -19,6 +19,7 @@ def evaluate_on_host(inputs: Inputs, distributed: bool = False) -> tuple[PoseRes
     placement = Placement.host(across_processes=distributed)
     checks.refuse(checks.listing_problems(inputs))
     inputs = inputs.on_host()
+    curves.start_compiling(len(inputs.truth), len(inputs.truth.categories), inputs.protocol.matching)
     with placement.active(float64=True):
         measures, sample = measure_all(inputs, placement), inputs.sample()
         if not (measures.finite.all() and np.isfinite(inputs.scores).all()):

@@ -1,14 +1,12 @@
 """LiCC on the people that AP's own matching paired."""
 
-import functools
-
-import jax
 import numpy as np
 from jaxtyping import Array
 
 from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.core.results import defined
 from mhad_jax.pose.host.pairing import Matches
+from mhad_jax.pose.host.programs import program
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.kernels.lanes import in_main_lane
 from mhad_jax.pose.schema import Schema
@@ -45,6 +43,6 @@ def licc_figures(tally: np.ndarray | None) -> dict[str, float | None]:
     return {name: defined(np.asarray(figures[name])) for name in licc.FIGURES}
 
 
-@functools.partial(jax.jit, static_argnames="schema")
+@program("schema")
 def _tally(confidences: Array, labelled: Array, matched: Array, schema: Schema) -> Array:
     return licc.tally(confidences, labelled, matched, schema)

@@ -14,6 +14,7 @@ from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.parallel.tiling import Rows, map_rows, padded, padded_size
 from mhad_jax.pose.ground_truth import GroundTruth, People
 from mhad_jax.pose.host.matcher import Pairs, match_pairs
+from mhad_jax.pose.host.programs import program
 from mhad_jax.pose.host.ranking import Measured, measure_all, pairs_per_tile, rank
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.lanes import counted_lanes, in_main_lane, threshold_lanes
@@ -23,6 +24,7 @@ from mhad_jax.pose.protocol import Protocol
 
 _PAIRS_PER_TILE = 2**17
 _PAIRS_AT_ONCE = 2**19
+_FEW_PAIRS = 2**13  # Computing all of them is then quicker than ruling any out.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,20 +81,22 @@ def find_matches(inputs: Inputs, placement: Placement, measures: Measured | None
     measures = measures or measure_all(inputs, placement)
     cutoff = float(inputs.protocol.cutoffs.min())
     people = placement.send(inputs.truth.padded_people, whole=True)
-    rectangles = _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff)
+    tile, rectangles = pairs_per_tile(inputs), None
+    if (sizes := inputs.truth.scene_sizes.take(inputs.scene)).sum() > min(_FEW_PAIRS, 3 * tile):
+        rectangles = _reach(people.keypoints, people.areas, people.sigmas, people.boxes, cutoff)
     order = rank(inputs)
     place = np.full(len(inputs.image), -1, np.int32)
     place[order] = np.arange(len(order), dtype=np.int32)
 
-    detection, person = _within_reach(inputs, measures.corners, place >= 0, rectangles, placement)
+    detection, person = _within_reach(inputs, measures.corners, sizes * (place >= 0), rectangles, placement)
     rows = [Rows(inputs.keypoints, detection), Rows(person)]
-    oks = map_rows(_pair_oks, rows, placement, people, tile=pairs_per_tile(inputs))
+    oks = map_rows(_pair_oks, rows, placement, people, tile=tile)
 
     # Reversed, so that the stable sorts put the later person first on equal OKS.
     kept = np.flatnonzero(oks >= cutoff)[::-1]
     kept = kept[descending(oks[kept])]
-    kept = kept[ascending(place[detection[kept]])]
-    pairs = order, place[detection[kept]], person[kept], oks[kept]
+    kept = kept[ascending(place.take(detection[kept]))]
+    pairs = order, place.take(detection[kept]), person[kept], oks[kept]
     return Matches(inputs, measures.inside, *pairs, *_match(inputs, *pairs))
 
 
@@ -120,17 +124,22 @@ def _match(
 
 
 def _within_reach(
-    inputs: Inputs, corners: Any, kept: np.ndarray, rectangles: Array, placement: Placement
+    inputs: Inputs, corners: Any, sizes: np.ndarray, rectangles: Array | None, placement: Placement
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Detection and person of each pair that the bound cannot rule out, in the detections' original order."""
-    sizes = inputs.truth.scene_sizes[inputs.scene] * kept
-    starts = inputs.truth.scene_starts[inputs.scene]
+    """Detection and person of each pair that `rectangles` cannot rule out. `sizes` are each detection's pairs."""
+    starts = inputs.truth.scene_starts.take(inputs.scene)
+
+    def pairs(first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+        own = slice(first, last)
+        return np.repeat(np.arange(first, last, dtype=np.int32), sizes[own]), ranges(starts[own], sizes[own])
+
+    if rectangles is None:
+        return pairs(0, len(sizes))
     ends, total = np.cumsum(sizes), sizes.sum()
     cuts = np.searchsorted(ends, np.linspace(0, total, total // _PAIRS_AT_ONCE + 2, dtype=np.int64)[1:-1])
     detections, people, tile = [], [], min(padded_size(16 * len(inputs.truth)), _PAIRS_PER_TILE)
     for first, last in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
-        detection = np.repeat(np.arange(first, last, dtype=np.int32), sizes[first:last])
-        person = ranges(starts[first:last], sizes[first:last])
+        detection, person = pairs(first, last)
         rows = [Rows(corners, detection), Rows(person)]
         near = np.flatnonzero(map_rows(_pair_touches, rows, placement, rectangles, tile=tile))
         detections.append(detection[near])
@@ -138,22 +147,22 @@ def _within_reach(
     return np.concatenate(detections), np.concatenate(people)
 
 
-_reach = jax.jit(reach)
+_reach = program()(reach)
 
 
-@jax.jit
+@program()
 def _pair_touches(corners: Array, person: Array, rectangles: Array) -> Array:
     return touches(corners, take(rectangles, person))
 
 
-@jax.jit
+@program()
 def _pair_oks(poses: Array, person: Array, people: People) -> Array:
     keypoints, label_counts, areas, boxes = (take(array, person) for array in people[:4])
     detected = poses[:, : len(people.sigmas)].astype(keypoints.dtype)
     return mean_similarity(detected, keypoints, label_counts, areas, people.sigmas, boxes)
 
 
-@functools.partial(jax.jit, static_argnames="protocol")
+@program("protocol")
 def _match_pairs(
     place: Array,
     person: Array,
@@ -168,7 +177,7 @@ def _match_pairs(
     return match_pairs(Pairs(place, person, threshold_lanes(oks, protocol), count), counted, crowd), counted
 
 
-@functools.partial(jax.jit, static_argnames="protocol")
+@program("protocol")
 def _match_table(
     oks: Array, scene: Array, areas: Array, ignored: Array, crowd: Array, protocol: Protocol
 ) -> tuple[Array, Array]:

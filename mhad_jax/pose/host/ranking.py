@@ -1,15 +1,14 @@
 """Measuring the detections, and choosing and ordering those that count."""
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
 from mhad_jax.core.ordering import ascending, descending, ranges
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.parallel.tiling import Rows, map_rows, padded_size
+from mhad_jax.pose.host.programs import program
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.detections import box_areas, measure
 from mhad_jax.pose.kernels.lanes import area_lanes
@@ -39,7 +38,7 @@ def detections_per_tile(inputs: Inputs) -> int:
 
 def pairs_per_tile(inputs: Inputs) -> int:
     """For kernels that take a detection's keypoints and a person's."""
-    return min(padded_size(2 * len(inputs.truth)), _largest_tile(inputs) // 4)
+    return min(padded_size(4 * len(inputs.truth)), _largest_tile(inputs) // 4)
 
 
 def _largest_tile(inputs: Inputs) -> int:
@@ -48,24 +47,24 @@ def _largest_tile(inputs: Inputs) -> int:
 
 def rank(inputs: Inputs) -> np.ndarray:
     """The best detections of each scene: by category, then score, image and original order."""
-    most, by_image = inputs.protocol.max_results, ascending(inputs.image)
+    most, by_image, scenes = inputs.protocol.max_results, ascending(inputs.image), inputs.scene
     if not inputs.is_scored.all():
-        by_image = by_image[inputs.is_scored[by_image]]
+        by_image, scenes = by_image[inputs.is_scored[by_image]], scenes[inputs.is_scored]
     order = by_image[descending(inputs.scores[by_image])]
     if len(inputs.truth.categories) > 1:
         order = order[ascending(inputs.category[order])]
-    sizes = np.bincount(inputs.scene[inputs.is_scored])
+    sizes = np.bincount(scenes)
     crowded = sizes > most
     if not crowded.any():
         return order
     scene = inputs.scene[order]
-    at_risk = np.flatnonzero(crowded[scene])
+    at_risk = np.flatnonzero(crowded.take(scene))
     by_scene = at_risk[ascending(scene[at_risk])]
     sizes = sizes[crowded]
     return np.delete(order, by_scene[ranges(np.cumsum(sizes) - sizes + most, sizes - most)])
 
 
-@functools.partial(jax.jit, static_argnames="settings")
+@program("settings")
 def _measure(keypoints: Array, boxes: Array, settings: tuple[int, int | None, Protocol]) -> Measured:
     scored, body_keypoints, protocol = settings
     corners, area, finite = measure(keypoints[:, :scored], box_areas(boxes) if boxes.size else None, body_keypoints)

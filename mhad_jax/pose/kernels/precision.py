@@ -92,17 +92,20 @@ def lane_curves(
     bits: np.ndarray,
     edges: Int[Array, " E"] | None = None,
     stands_for: Float[Array, "C A"] | None = None,
+    *,
+    unroll: bool = True,
 ) -> Curves:
     """The curves of the (A, T) lanes in `bits`.
 
     Args:
         edges: Where each category starts and ends, if there are several.
         stands_for: How many people each true positive counts as in precision; by default one.
+        unroll: Whether to write out the walk to each level, which spares launches but is slow to compile.
     """
     categories = len(people)
     blocks, category, first, last = _in_blocks(ranked, None if categories == 1 else edges)
     hits, misses = (counts.sum(0, dtype=jnp.int32) for counts in blocks.counts(bits))
-    hits_after, misses_after = _running_sum(hits), _running_sum(misses)
+    hits_after, misses_after = _running_sums((hits, misses))
     before = hits_after - hits, misses_after - misses
     earlier_hits = before[0][first]
     starts = tuple(each if categories == 1 else each - take(each[first], category) for each in before)
@@ -114,7 +117,7 @@ def lane_curves(
     def by_level(values: Array) -> Array:
         return jnp.broadcast_to(values, (categories, len(_PERCENTS), *bits.shape)).reshape(-1, *bits.shape)
 
-    needed = by_level(jax.vmap(jax.vmap(_hits_needed, out_axes=1))(people)[..., None])
+    needed = by_level(_hits_needed(people)[..., None])
     low, high = (by_level(each[:, None, None, None]) for each in (first, last))
     block = _first_reaching(hits_after, needed + by_level(earlier_hits[:, None])).clip(low, high)
     reaching = jax.tree.map(lambda rows: jnp.take_along_axis(rows, block[None], 1, mode="clip"), blocks)
@@ -124,6 +127,7 @@ def lane_curves(
         bits,
         needed,
         None if worth is None else by_level(worth[:, None]),
+        unroll,
     )
     later = jnp.where(block < high, jnp.take_along_axis(best_from, block + 1, 0, mode="clip"), 0)
     precision, reached_at = (
@@ -140,18 +144,25 @@ def lane_curves(
 
 def summaries(curves: Curves, protocol: Protocol) -> dict[str, Array]:
     """COCO's ten figures (fewer, given fewer area ranges), over the categories that have people."""
-    figures = {}
-    for name, values in (("ap", curves.precision.mean(1)), ("ar", curves.recall)):
-        known = ~jnp.isnan(values)
-        table = ratio(jnp.where(known, values, 0).sum(1), known.sum(1).astype(values.dtype))
-        by_area = table.mean(0)
-        figures[name] = by_area[0]
-        for percent in (50, 75):
-            at = np.flatnonzero(np.isclose(protocol.thresholds, percent / 100, rtol=0, atol=1e-12))
-            figures[f"{name}{percent}"] = table[at[0], 0] if len(at) else jnp.full_like(table[0, 0], jnp.nan)
-        for area in range(1, len(by_area)):
-            figures[f"{name}_{AREA_NAMES[area]}"] = by_area[area]
-    return figures
+    return named_summaries(summary_table(curves), protocol)
+
+
+def summary_table(curves: Curves) -> Float[Array, "2 T+2 A"]:
+    """AP and AR at each threshold; then over all thresholds; and then NaN, for a threshold that is not there."""
+    values = jnp.stack([curves.precision.mean(1), curves.recall])
+    known = ~jnp.isnan(values)
+    table = ratio(jnp.where(known, values, 0).sum(2), known.sum(2).astype(values.dtype))
+    return jnp.concatenate([table, table.mean(1, keepdims=True), jnp.full_like(table[:, :1], jnp.nan)], 1)
+
+
+def named_summaries(table: Any, protocol: Protocol) -> dict[str, Any]:
+    rows = {
+        str(percent): next((i for i, x in enumerate(protocol.thresholds) if abs(x - percent / 100) <= 1e-12), -1)
+        for percent in (50, 75)
+    }
+    places = {"": (-2, 0)} | {name: (row, 0) for name, row in rows.items()}
+    places |= {f"_{AREA_NAMES[area]}": (-2, area) for area in range(1, table.shape[2])}
+    return {name + part: table[i, *at] for i, name in enumerate(("ap", "ar")) for part, at in places.items()}
 
 
 def _in_blocks(ranked: Ranked, edges: Array | None) -> tuple[Ranked, Array, Array, Array]:
@@ -178,7 +189,12 @@ def _in_blocks(ranked: Ranked, edges: Array | None) -> tuple[Ranked, Array, Arra
 
 
 def _walk(
-    blocks: Ranked, starts: tuple[Array, ...], bits: np.ndarray, needed: Array | int, worth: Array | None
+    blocks: Ranked,
+    starts: tuple[Array, ...],
+    bits: np.ndarray,
+    needed: Array | int,
+    worth: Array | None,
+    unroll: bool = True,
 ) -> _Walked:
     """In each block: the best precision once there are `needed` hits, and how many detections come before that."""
 
@@ -191,14 +207,15 @@ def _walk(
         return _Walked(hits, misses, best, so_far.short_of_level + (hits < needed)), None
 
     start = _Walked(starts[0], starts[1], jnp.zeros_like(starts[0], float), jnp.zeros_like(starts[0]))
-    return lax.scan(step, start, blocks, unroll=True)[0]
+    return lax.scan(step, start, blocks, unroll=unroll)[0]
 
 
-def _hits_needed(people: Int[Array, ""]) -> Int[Array, " 101"]:
+def _hits_needed(people: Int[Array, "C A"]) -> Int[Array, "C 101 A"]:
     """The fewest hits whose float64 recall reaches each level; in integers, so that float32 agrees."""
-    hundreds, rest = jnp.divmod(people, 100)
-    whole, fraction = jnp.divmod(_PERCENTS * rest, 100)
-    return hundreds * _PERCENTS + whole + ((fraction > 0) | _ROUNDED_UP)
+    hundred, percents = np.int32(100), _PERCENTS[None, :, None]
+    hundreds, rest = lax.div(people, hundred)[:, None], lax.rem(people, hundred)[:, None]
+    rounding = np.where(_ROUNDED_UP, hundred, hundred - 1)[None, :, None]
+    return hundreds * percents + lax.div(percents * rest + rounding, hundred)
 
 
 # On a CPU, a plain loop runs and compiles faster than each of the parallel forms below.
@@ -209,11 +226,12 @@ def _first_reaching(totals: Array, needed: Array) -> Array:
     return lax.platform_dependent(totals, needed, cpu=search("scan"), default=search("scan_unrolled"))
 
 
-def _running_sum(values: Array) -> Array:
-    def loop(rows: Array) -> Array:
-        return lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(rows[0]), rows)[1]
+def _running_sums(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    def loop(rows: tuple[Array, ...]) -> tuple[Array, ...]:
+        zeros = tuple(jnp.zeros_like(each[0]) for each in rows)
+        return lax.scan(lambda totals, row: (jax.tree.map(lax.add, totals, row),) * 2, zeros, rows)[1]
 
-    return lax.platform_dependent(values, cpu=loop, default=functools.partial(lax.cumsum, axis=0))
+    return lax.platform_dependent(arrays, cpu=loop, default=lambda rows: tuple(lax.cumsum(x, axis=0) for x in rows))
 
 
 def _best_from_here(values: Array, category: Array | None) -> Array:
