@@ -22,6 +22,18 @@ _SMALLEST_SIZE = 256
 _COPIED_BYTES = 2**15  # JAX copies so little sooner than we could align it.
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Shifted:
+    """A tile off the boundary, as flat memory from the boundary before it. JAX can share that."""
+
+    memory: Any
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    def tile(self) -> Any:
+        return self.memory[len(self.memory) - math.prod(self.shape) :].reshape(self.shape)
+
+
 @dataclasses.dataclass(frozen=True)
 class Rows:
     """The rows of `array`, or of `array[index]`, times `scale`, as `dtype`. Read a tile at a time."""
@@ -45,6 +57,16 @@ class Rows:
 
     def is_shared_from(self, start: int) -> bool:
         return self.is_as_stored and (self.array.ctypes.data + start * self.array.strides[0]) % _ALIGNMENT == 0
+
+    def shifted(self, start: int, size: int) -> Shifted | None:
+        """None if the rows are shared as they are, or cannot be even so."""
+        array, row = self.array, math.prod(self.array.shape[1:])
+        if not (self.is_as_stored and array.flags.aligned) or size * array.strides[0] % _ALIGNMENT:
+            return None
+        lead = (array.ctypes.data + start * array.strides[0]) % _ALIGNMENT // array.itemsize
+        if not 0 < lead <= start * row:
+            return None
+        return Shifted(array.reshape(-1)[start * row - lead : (start + size) * row], (size, *array.shape[1:]))
 
     def tile(self, start: int, count: int, size: int, aligned: bool = True) -> np.ndarray:
         """`count` rows from `start`, padded with zeros to `size` rows. A tile for a bus need not be `aligned`."""
@@ -105,20 +127,27 @@ def run_tiles(
     placement: Placement,
     fetch: bool = True,
     marks_padding: bool = False,
+    takes_shifted: bool = False,
 ) -> Iterator[tuple[int, Any]]:
     """Yields, in order, the number of real rows in each tile of this process's share and its output.
 
     `sizes` are the tile lengths that may be used, largest first.
     Later tiles are read and sent while earlier ones compute. Without `fetch`, outputs stay on the devices.
     Only tiles of the smallest size are padded; with `marks_padding`, those come with a mask of their real rows.
+    If the kernel `takes_shifted`, larger tiles on one CPU come as `Shifted` where they would otherwise be copied.
     """
 
     def finished(count: int, output: Any) -> tuple[int, Any]:
         return count, jax.tree.map(np.asarray, output) if fetch else jax.block_until_ready(output)
 
     pending: deque[tuple[int, Any]] = deque()
-    for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes, not placement.is_accelerated):
-        tiles = [source.tile(start, count, size, aligned=not placement.is_accelerated) for source in sources]
+    on_cpu = not placement.is_accelerated
+    shifts = takes_shifted and on_cpu and len(placement.devices) == 1 and len(sizes) > 1
+    for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes, on_cpu, shifts):
+        tiles = [
+            (shifts and size != sizes[-1] and source.shifted(start, size)) or source.tile(start, count, size, on_cpu)
+            for source in sources
+        ]
         tiles += [np.arange(size) < count] if marks_padding and size == sizes[-1] else []
         pending.append((count, kernel(*placement.send(tiles))))
         if len(pending) == _TILES_IN_FLIGHT:
@@ -142,18 +171,25 @@ def map_rows(kernel: Callable[..., Any], sources: Sequence[Rows], placement: Pla
 
 
 def _plan(
-    sources: Sequence[Rows], rows: slice, sizes: Sequence[int], shares_memory: bool
+    sources: Sequence[Rows], rows: slice, sizes: Sequence[int], shares_memory: bool, shifts: bool
 ) -> Iterator[tuple[int, int, int]]:
     """Start, real rows and size of each tile. There is always one, so that outputs have a shape."""
     start, smallest = rows.start, sizes[-1]
+
+    def as_they_are(first: int) -> int:
+        return sum(each.is_shared_from(first) for each in sources)
+
+    def shared(first: int) -> int:
+        return as_they_are(first) + (sum(bool(each.shifted(first, sizes[-2])) for each in sources) if shifts else 0)
+
     if shares_memory and rows.stop - start > 2 * smallest:
         # NumPy aligns to 16 bytes, so skipping a few rows usually reaches a 64-byte boundary.
-        skips = range(min(16, smallest + 1))
-        skip = max(skips, key=lambda skip: sum(source.is_shared_from(start + skip) for source in sources))
+        skips = range(1 if as_they_are(start) == len(sources) else min(16, smallest + 1))
+        skip = max(skips, key=lambda skip: (shared(start + skip), as_they_are(start + skip)))
         if skip:
             yield start, skip, smallest
             start += skip
-    if shares_memory and not all(source.is_shared_from(start) for source in sources):
+    if shares_memory and len(sizes) > 2 and shared(start) < len(sources):
         sizes = sizes[-2:]  # Copies are quickest, and memory smallest, when tiles stay in cache.
     for rung, size in enumerate(sizes):
         # Leaving enough for every smaller size means that all of them are compiled by the first call.

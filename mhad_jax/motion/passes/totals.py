@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from mhad_jax.core.numerics import float_dtype
 from mhad_jax.core.parallel.devices import Placement, beside, has_float64, on_accelerator, own_settings, sent_to
-from mhad_jax.core.parallel.tiling import Rows, run_tiles
+from mhad_jax.core.parallel.tiling import Rows, Shifted, run_tiles
 from mhad_jax.core.progress import progress_bar
 from mhad_jax.motion.inputs.layouts import stated_axes
 from mhad_jax.motion.inputs.masks import Coverage
@@ -113,11 +113,11 @@ def _in_tiles(
 ) -> Iterator[tuple[int, Any]]:
     """Each tile's real rows and its sums; on an accelerator, as a parcel that is still there."""
     arrays, joint_mask = with_mask({role: each.needed(role) for role, each in inputs.items()}, flags)
+    is_cheap = flags is None and all(each.total and not each.is_root_relative for each in wanted.metrics)
     if placement.is_accelerated:
         multiples: tuple[int, ...] = _BUS_TILES
         joint_mask, scale = jax.device_put(joint_mask, placement.replicated), 1.0
     else:
-        is_cheap = flags is None and all(each.total and not each.is_root_relative for each in wanted.metrics)
         multiples, scale = _CHEAP_TILES if is_cheap else _CACHED_TILES, wanted.scale
     sources = [
         Rows(x) if role == "mask" else Rows(x, None, dtype, scale if role == "predictions" else 1)
@@ -131,7 +131,16 @@ def _in_tiles(
         by_role = dict(zip([*arrays, "real"], tiles, strict=False))
         return (sum_errors if placement.is_accelerated else _sum_one_by_one)(by_role, joint_mask, wanted)
 
-    return run_tiles(score, sources, sizes, placement, fetch=not placement.is_accelerated, marks_padding=True)
+    fetch = not placement.is_accelerated
+    return run_tiles(
+        score,
+        sources,
+        sizes,
+        placement,
+        fetch,
+        marks_padding=True,
+        takes_shifted=fetch and is_cheap and not wanted.by_joint,
+    )
 
 
 def _sum_one_by_one(tiles: dict[str, Array], joint_mask: np.ndarray | None, wanted: Wanted) -> dict[str, PartSums]:
@@ -141,25 +150,32 @@ def _sum_one_by_one(tiles: dict[str, Array], joint_mask: np.ndarray | None, want
         arguments = metric, role == "observed", tiles[role], tiles["targets"], tiles.get("real")
         # A mask slows the sum down, and the columns of masked joints are dropped later anyway.
         needed = None if mask is joint_mask and metric.keeps_joints_apart else mask
-        table = _tile_errors(*arguments, needed, "TK" if wanted.by_joint else "T")
-        sums[name] = PartSums(table, _tile_errors(*arguments, mask, "NT") if wanted.per_sequence else None)
+        program = _on_shifted if any(isinstance(each, Shifted) for each in arguments) else _on_plain
+        table = program(*arguments, needed, "TK" if wanted.by_joint else "T")
+        sums[name] = PartSums(table, program(*arguments, mask, "NT") if wanted.per_sequence else None)
     return sums
 
 
-@functools.partial(jax.jit, static_argnames=("metric", "is_observed", "kept"))
 def _tile_errors(
-    metric: Metric, is_observed: bool, source: Array, targets: Array, real: Array | None, mask: Array | None, kept: str
+    metric: Metric, is_observed: bool, source: Any, targets: Any, real: Array | None, mask: Array | None, kept: str
 ) -> Array:
     """`kept` names the axes of the output. `real` is false for padding, in a tile that may have some."""
+    by_row = real is not None or kept == "NT" or isinstance(source, Shifted) or isinstance(targets, Shifted)
+    source, targets = (each.tile() if isinstance(each, Shifted) else each for each in (source, targets))
     predictions = zero_velocity(source, targets.shape[1]) if is_observed else source
     over_joints = () if kept == "TK" else (-1,)
-    if real is None and kept != "NT":
+    if not by_row:
         sums = summed_error(metric, predictions, targets, mask, (-3, *over_joints))
     else:
         sums = summed_error(metric, predictions, targets, mask, over_joints)
         if kept != "NT":
-            sums = jnp.where(jnp.expand_dims(real, range(1, sums.ndim)), sums, 0).sum(0)  # type: ignore[arg-type]
+            sums = (sums if real is None else jnp.where(jnp.expand_dims(real, range(1, sums.ndim)), sums, 0)).sum(0)
     return sums[:, None] if kept == "T" else sums
+
+
+_jit = functools.partial(jax.jit, _tile_errors, static_argnames=("metric", "is_observed", "kept"))
+# XLA's library of reductions would have a shifted tile copied out first. Its own loops read it in place.
+_on_plain, _on_shifted = _jit(), _jit(compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
 
 
 def _added(parts: Iterable[tuple[int, dict[str, PartSums]]], placement: Placement) -> ErrorTotals:
