@@ -24,6 +24,7 @@ from mhad_jax.motion.passes.one_pass import PartSums, Wanted, sources_of, sum_an
 
 _SMALLEST_TILE_BYTES = 2**19
 _LARGE_BYTES = 2**28
+_LONGEST_PLAIN_SUM = 32  # XLA splits a longer one, and stores its terms to do so.
 # Tile sizes, as multiples of the smallest. On a CPU, MSE alone is so quick that the cost of a call shows, while
 # other passes gain more from staying in cache. A bus needs some 32 MiB at a time to reach its bandwidth.
 _CHEAP_TILES, _CACHED_TILES, _BUS_TILES = (256, 64, 16, 2), (16, 2), (128, 16)
@@ -139,32 +140,44 @@ def _in_tiles(
         placement,
         fetch,
         marks_padding=True,
-        takes_shifted=fetch and is_cheap and not wanted.by_joint,
+        takes_shifted=_suits_own_loops(arrays["targets"], wanted),
     )
+
+
+def _suits_own_loops(targets: Any, wanted: Wanted) -> bool:
+    return not wanted.by_joint and max(targets.shape[2:]) <= _LONGEST_PLAIN_SUM
 
 
 def _sum_one_by_one(tiles: dict[str, Array], joint_mask: np.ndarray | None, wanted: Wanted) -> dict[str, PartSums]:
     """A call for each number: compiled together for a CPU, they would store the differences that they share."""
     sums, mask = {}, tiles.get("mask", joint_mask)
+    program = _by_own_loops if _suits_own_loops(tiles["targets"], wanted) else _by_library
     for name, (metric, role) in sources_of(tiles, wanted).items():
         arguments = metric, role == "observed", tiles[role], tiles["targets"], tiles.get("real")
         # A mask slows the sum down, and the columns of masked joints are dropped later anyway.
         needed = None if mask is joint_mask and metric.keeps_joints_apart else mask
-        program = _on_shifted if any(isinstance(each, Shifted) for each in arguments) else _on_plain
+
         table = program(*arguments, needed, "TK" if wanted.by_joint else "T")
         sums[name] = PartSums(table, program(*arguments, mask, "NT") if wanted.per_sequence else None)
     return sums
 
 
 def _tile_errors(
-    metric: Metric, is_observed: bool, source: Any, targets: Any, real: Array | None, mask: Array | None, kept: str
+    metric: Metric,
+    is_observed: bool,
+    source: Any,
+    targets: Any,
+    real: Array | None,
+    mask: Array | None,
+    kept: str,
+    *,
+    by_row: bool = False,
 ) -> Array:
     """`kept` names the axes of the output. `real` is false for padding, in a tile that may have some."""
-    by_row = real is not None or kept == "NT" or isinstance(source, Shifted) or isinstance(targets, Shifted)
     source, targets = (each.tile() if isinstance(each, Shifted) else each for each in (source, targets))
     predictions = zero_velocity(source, targets.shape[1]) if is_observed else source
     over_joints = () if kept == "TK" else (-1,)
-    if not by_row:
+    if not (by_row or real is not None or kept == "NT"):
         sums = summed_error(metric, predictions, targets, mask, (-3, *over_joints))
     else:
         sums = summed_error(metric, predictions, targets, mask, over_joints)
@@ -173,9 +186,12 @@ def _tile_errors(
     return sums[:, None] if kept == "T" else sums
 
 
-_jit = functools.partial(jax.jit, _tile_errors, static_argnames=("metric", "is_observed", "kept"))
-# XLA's library of reductions would have a shifted tile copied out first. Its own loops read it in place.
-_on_plain, _on_shifted = _jit(), _jit(compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
+_jit = functools.partial(jax.jit, static_argnames=("metric", "is_observed", "kept"))
+_by_library = _jit(_tile_errors)
+# XLA's library of reductions needs its input stored, shifted tiles included. XLA's own loops read it in place.
+_by_own_loops = _jit(
+    functools.partial(_tile_errors, by_row=True), compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""}
+)
 
 
 def _added(parts: Iterable[tuple[int, dict[str, PartSums]]], placement: Placement) -> ErrorTotals:
