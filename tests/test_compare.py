@@ -1,9 +1,11 @@
 import csv
 import json
+import os
+import sys
 
 import numpy as np
 import pytest
-from references import licc_by_loops, people_paired_by, pycocotools
+from references import licc_by_loops, people_paired_by, pycocotools, python
 
 from mhad_jax import motion, pose
 from mhad_jax.core.bootstrap import Bootstrap
@@ -117,3 +119,28 @@ def test_the_command_keeps_the_scores_of_the_others(write_json, command, tmp_pat
     assert r"=\textless{}b\textgreater{}50\%\_x\textbar{}y\textless{}/b\textgreater{} \& \$z\$" in texts["latex"]
     assert r"=\<b\>50%\_x\|y\</b\> \& \$z\$" in texts["markdown"]
     assert "&lt;b&gt;50%" in texts["report"] and "<b>" not in texts["report"]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs fork and two cores")
+@pytest.mark.slow
+@pytest.mark.parametrize("one_dies", [False, True])
+def test_workers_give_what_one_process_does(one_dies, write_json, command, tmp_path):
+    samples = [synthetic_poses(20, results_per_image=4, model_seed=seed) for seed in range(3)]
+    files = [write_json(f"m{i}.json", each.coco_results()) for i, each in enumerate(samples)]
+    files.insert(1, write_json("bad.json", [{"image_id": 1}]))
+    flags = "compare", f"--ground_truth={write_json('gt.json', samples[0].coco_truth())}", "--resamples=100", *files
+    script = f"""
+import os, sys
+from mhad_jax.cli import main, workers
+workers._LEAST_BYTES, plain = 0, workers._score
+def noted(name):
+    open("pids", "a").write(f"{{os.getpid()}} ")
+    return os._exit(9) if {one_dies} and name == "m1" else plain(name)
+workers._score = noted
+main.run_and_exit()
+"""
+    finished = python("-c", script, *flags, "--output=forked.json", cwd=tmp_path)
+    command(*flags, output=tmp_path / "plain.json", status=2)
+    assert finished.returncode == 2 and "Traceback" not in finished.stderr and "bad.json" in finished.stderr
+    assert len(set((tmp_path / "pids").read_text().split())) >= 2
+    assert (tmp_path / "forked.json").read_text() == (tmp_path / "plain.json").read_text()

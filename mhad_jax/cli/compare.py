@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli import motion_data, outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
+from mhad_jax.cli.workers import in_workers
 from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ def run(options: Options) -> None:
 def _whole_table(options: Options, manifest: "Manifest") -> list[str]:
     flags = "ground_truth", "show_labels", "resample_by", *pose_data.FLAGS, *motion_data.FLAGS
     options.forbid(flags, "with a manifest that has test sets; set it there")
-    runtime.start(options, accelerators="if asked" if all(x.kind == "pose" for x in manifest.test_sets) else "yes")
+    is_all_pose = all(each.kind == "pose" for each in manifest.test_sets)
+    runtime.start(options, accelerators="if asked" if is_all_pose else "yes")
     from mhad_jax.leaderboard import score_manifest
     from mhad_jax.report.tables import board as board_tables
 
@@ -59,6 +61,7 @@ def _whole_table(options: Options, manifest: "Manifest") -> list[str]:
         confidence=options.confidence,
         ranked=options.order == "score",
         cache=folder and folder / "scores",
+        mapper=in_workers if is_all_pose else map,
     )
     tables = board_tables.tables(board)
     outputs.publish(options, board, outputs.BOARD_HEADING, tables, tables[:1])
@@ -92,7 +95,8 @@ def _one_test_set(options: Options, manifest: "Manifest") -> list[str]:
         task = task if options.ground_truth else test_set.varied(task, {"by_joint": True, "per_sequence": True})
         scored = {each.name: (test_set.varied(task, each.settings_for(test_set)), each.files[""]) for each in listed}
         drawn = sections.ComparisonReport(options.show_labels or bool(options.photographs), options.photographs, scored)
-    outcomes = scorecards_of(test_set, task, listed, bootstrap, on_result=drawn.add if drawn else None)
+    mapper: Any = in_workers if options.ground_truth else map
+    outcomes = scorecards_of(test_set, task, listed, bootstrap, mapper=mapper, on_result=drawn.add if drawn else None)
     comparison = rank(task, outcomes, bootstrap).with_details({each.name: each.details for each in listed})
     outputs.publish(
         *(options, comparison, comparison_tables.heading(comparison), comparison_tables.tables(comparison)),

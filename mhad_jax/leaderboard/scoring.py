@@ -1,7 +1,7 @@
 """Scoring what a manifest lists, and only what has changed."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ from mhad_jax.leaderboard.manifest import Manifest, Submission, read_manifest
 from mhad_jax.leaderboard.test_sets import PoseTestSet, TestSet
 
 Outcomes = dict[str, Scorecard | InputError]
-# Given tasks with their paths, yields each submission in turn, opened or not, or the error that opening it gave.
-Opener = Callable[[list[tuple[Task, Any]]], Iterable[Any]]
+# As `map` is, for a function and the paths that it will read by name.
+Mapper = Callable[[Callable[[str], Any], Mapping[str, Any]], Iterable[Any]]
 
 
 def score_manifest(
@@ -30,7 +30,7 @@ def score_manifest(
     confidence: float = 0.95,
     ranked: bool = True,
     cache: PathLike | None = None,
-    opener: Opener | None = None,
+    mapper: Mapper = map,
 ) -> Board:
     """Every submission on every test set that it has a file for.
 
@@ -39,6 +39,7 @@ def score_manifest(
         ranked: Sort the rows by the first column, and do not keep the manifest's order.
         cache: A folder in which to keep scores. One is used again only if its files' contents, its settings and
             this package are all unchanged.
+        mapper: What runs the scoring of each file. The command passes one that uses several processes.
     """
     manifest = manifest if isinstance(manifest, Manifest) else read_manifest(manifest)
     if not (manifest.test_sets and manifest.submissions):
@@ -58,7 +59,7 @@ def score_manifest(
         task, name = settled_task(test_set, listed), test_set.name
         shown[name] = test_set.chosen_columns(task, own_columns)
         outcomes = scorecards_of(
-            test_set, task, listed, bootstrap, cache=(Path(cache), labels) if cache and labels else None, opener=opener
+            test_set, task, listed, bootstrap, cache=(Path(cache), labels) if cache and labels else None, mapper=mapper
         )
         cards = [each for each in outcomes.values() if isinstance(each, Scorecard)]
         if not test_set.columns:  # LiCC, on a schema that has none.
@@ -116,7 +117,7 @@ def scorecards_of(
     bootstrap: Bootstrap,
     *,
     cache: tuple[Path, Fingerprint] | None = None,
-    opener: Opener | None = None,
+    mapper: Mapper = map,
     on_result: Callable[[str, Any], None] | None = None,
 ) -> Outcomes:
     """The baselines' too. `cache` is a folder, with the fingerprint that the labels had before they were read."""
@@ -131,16 +132,14 @@ def scorecards_of(
     for name, fingerprint in prints.items():
         if cache and fingerprint and (card := scorecards.load(cache[0], fingerprint.key)):
             outcomes[name] = card
-    jobs = {
-        name: (test_set.varied(task, settings.get(name, {})), path)
-        for name, path in paths.items()
-        if name not in outcomes
-    }
-    for (name, (own, _)), submission in zip(jobs.items(), (opener or _unopened)(list(jobs.values())), strict=True):
-        is_error = isinstance(submission, InputError)
-        outcomes[name] = outcome = (
-            submission if is_error else comparison.scorecard_of(own, name, submission, bootstrap, on_result)
-        )
+
+    def score(name: str) -> Scorecard | InputError:
+        own = test_set.varied(task, settings.get(name, {}))
+        return comparison.scorecard_of(own, name, paths[name], bootstrap, on_result)
+
+    unscored = {name: path for name, path in paths.items() if name not in outcomes}
+    for name, outcome in zip(unscored, (map if on_result else mapper)(score, unscored), strict=True):
+        outcomes[name] = outcome
         fingerprint = prints.get(name)
         if (
             cache
@@ -151,10 +150,6 @@ def scorecards_of(
         ):
             scorecards.store(cache[0], fingerprint.key, outcome)
     return {name: outcomes[name] for name in paths}
-
-
-def _unopened(jobs: list[tuple[Task, Any]]) -> Iterator[Any]:
-    return (path for _, path in jobs)
 
 
 def _fingerprint(

@@ -136,8 +136,9 @@ def _measure(
         wanted = Wanted(framed, plan.scale, plan.by_joint or coverage.flags is not None, plan.per_sequence)
         totals = total_errors(inputs, wanted, coverage, check, progress=progress, **options)
         devices = totals.devices
+        by_lag = {lag: coverage.counts(lag) for lag in {each.lag for each in framed}}
         for metric in framed:
-            in_table, in_sequences = coverage.counts(metric.lag)
+            in_table, in_sequences = by_lag[metric.lag]
             for name in {metric.name, ZERO_VELOCITY + metric.name} & totals.table.keys():
                 table = totals.table[name] * factors[metric.name]
                 table = np.where(in_table > 0, table, 0) if wanted.by_joint else table

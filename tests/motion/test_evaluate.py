@@ -3,6 +3,7 @@ import pytest
 from references import compilations, joint_errors
 
 from mhad_jax import InputError, motion
+from mhad_jax.core.parallel import tiling
 from mhad_jax.core.parallel.tiling import aligned_empty
 from mhad_jax.data import utd_mhad
 
@@ -120,3 +121,16 @@ def test_only_large_input_shows_a_progress_bar(command, tmp_path, monkeypatch):
     assert "Scoring" not in command("motion", **files)
     monkeypatch.setattr("mhad_jax.motion.passes.totals._LARGE_BYTES", 2**20)
     assert "Scoring: 100%" in command("motion", **files)
+
+
+@pytest.mark.parametrize(("dtype", "leads"), [(np.float32, (0, 4)), (np.float32, (3, 14)), (np.float64, (1, 0))])
+def test_arrays_off_the_boundary_by_different_amounts_are_read_in_place(dtype, leads, monkeypatch):
+    rng, shape, shifted = np.random.default_rng(0), (1003, 5, 4, 2), []
+    arrays = [tiling.aligned(rng.random(lead + np.prod(shape), dtype))[lead:].reshape(shape) for lead in leads]
+    monkeypatch.setattr("mhad_jax.motion.passes.totals._SMALLEST_TILE_BYTES", 4 * arrays[0][0].nbytes)
+    plain = tiling.Rows.shifted
+    monkeypatch.setattr(tiling.Rows, "shifted", lambda *given: shifted.append(plain(*given)) or shifted[-1])
+    result, squares = motion.evaluate(*arrays, per_sequence=True), np.square(arrays[0] - arrays[1], dtype=float)
+    assert any(each and len(each.memory) > 500 and np.shares_memory(each.memory, x) for each in shifted for x in arrays)
+    np.testing.assert_allclose(result.per_sequence["mse"], squares.mean((2, 3)), rtol=1e-5)
+    np.testing.assert_allclose(result.at_frame["mpjpe"], np.sqrt(squares.sum(-1)).mean((0, 2)), rtol=1e-5)

@@ -54,14 +54,15 @@ class Coverage:
     @property
     def joints(self) -> np.ndarray | None:
         """(K,), true for those that count anywhere."""
-        return None if self.flags is None else np.broadcast_to(self.flags.any((0, 1)), self.shape[2:])
+        return None if self.flags is None else np.broadcast_to(self.flags.any(0).any(0), self.shape[2:])
 
     def counts(self, lag: int) -> tuple[np.ndarray, np.ndarray]:
         """How many values there are at each (frame, joint), and at each (sequence, frame)."""
         count, frames, joints = self.shape
         flags = np.ones((1, 1, 1), bool) if self.flags is None else self.flags
         flags = lagged(np.broadcast_to(flags, (len(flags), frames, flags.shape[2])), lag, np)
-        over_sequences, over_joints = flags.sum(0) * (count // len(flags)), flags.sum(2) * (joints // flags.shape[2])
+        over_sequences = flags.sum(0, dtype=np.int32).astype(int) * (count // len(flags))
+        over_joints = np.einsum("ntk->nt", flags, dtype=np.int32).astype(int) * (joints // flags.shape[2])
         return np.broadcast_to(over_sequences, (frames, joints)), np.broadcast_to(over_joints, (count, frames))
 
     def check_root(self, root: int) -> None:

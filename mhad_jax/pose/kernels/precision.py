@@ -147,7 +147,7 @@ def summaries(curves: Curves, protocol: Protocol) -> dict[str, Array]:
     return named_summaries(summary_table(curves), protocol)
 
 
-def summary_table(curves: Curves) -> Float[Array, "2 T+2 A"]:
+def summary_table(curves: Curves) -> Float[Array, "2 rows A"]:
     """AP and AR at each threshold; then over all thresholds; and then NaN, for a threshold that is not there."""
     values = jnp.stack([curves.precision.mean(1), curves.recall])
     known = ~jnp.isnan(values)

@@ -1,0 +1,61 @@
+"""Scoring several large files on several cores. Parsing holds the interpreter lock, so threads would not do."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+_LEAST_BYTES, _MOST_WORKERS, _MEMORY_PER_BYTE = 2**26, 8, 8
+_inherited: Callable[[str], Any]
+
+
+def in_workers(score: Callable[[str], Any], paths: Mapping[str, Any]) -> Iterator[Any]:
+    """`map(score, paths)`, in forks that inherit the labels. If one dies, the rest is scored here."""
+    names, done = list(paths), 0
+    if (count := _worker_count(paths)) > 1:
+        with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (score,)) as pool:
+            try:
+                for outcome in pool.map(_score, names):
+                    done += 1
+                    yield outcome
+            except BrokenProcessPool:
+                pass
+            finally:
+                for worker in multiprocessing.active_children():
+                    worker.kill()
+    yield from map(score, names[done:])
+
+
+def _worker_count(paths: Mapping[str, Any]) -> int:
+    import jax
+    from jax._src.xla_bridge import backends_are_initialized
+
+    # A fork has none of its parent's threads, and each would take its own share of a GPU.
+    if sys.platform != "linux" or backends_are_initialized() or jax.config.values["jax_platforms"] != "cpu":
+        return 1
+    sizes = [Path(path).stat().st_size for path in paths.values() if path and os.path.isfile(path)]  # noqa: PTH113
+    if len(sizes) < len(paths) or sum(sizes) < _LEAST_BYTES:
+        return 1
+    fitting = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (_MEMORY_PER_BYTE * max(sizes))
+    return min(len(os.sched_getaffinity(0)), len(paths), fitting, _MOST_WORKERS)
+
+
+def _start(score: Callable[[str], Any]) -> None:
+    global _inherited
+    _inherited = score
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers it.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
+    os._exit(1)
+
+
+def _score(name: str) -> Any:
+    return _inherited(name)
