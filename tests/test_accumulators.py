@@ -63,6 +63,7 @@ def test_pose_accumulator_equals_evaluate(seed, x64, tolerance, write_json):
     assert_scores_as(computed, pose.evaluate(truth, found), tolerance)
 
 
+@pytest.mark.slow
 def test_order_batching_and_repeats_change_nothing():
     tied = STORED._replace(scores=STORED.scores.round(1))
     whole = accumulate(with_results(pose.truth_batches(TRUTH, 21), tied))
@@ -85,6 +86,7 @@ def test_visits_that_disagree_resolve_the_same_in_any_order():
     assert_identical(accumulate(first + second), accumulate(second).merge(accumulate(first)))
 
 
+@pytest.mark.slow
 def test_an_image_split_over_rows_is_an_error_and_a_rounded_repeat_is_not():
     batches = pose.truth_batches(TRUTH, 8)
     halves = [STORED._replace(mask=STORED.mask & (np.arange(20) % 2 == half)) for half in (0, 1)]
@@ -100,6 +102,7 @@ def test_an_image_split_over_rows_is_an_error_and_a_rounded_repeat_is_not():
 
 
 @pytest.mark.parametrize("people_per_image, largest", [(1, 40), (3, 12), (12, 0)])
+@pytest.mark.slow
 def test_any_share_of_padding_gives_evaluates_figure(people_per_image, largest):
     sample = synthetic_poses(21, "inclusive", people_per_image=people_per_image + largest / 21, results_per_image=6)
     sample.people["image_ids"][:largest] = sample.image_ids[0]
@@ -116,6 +119,7 @@ def test_the_pose_accumulator_as_an_accelerator_runs_it():
     assert_scores_as(computed, pose.evaluate(TRUTH, SAMPLE.predictions(), max_results=4), 1e-6)
 
 
+@pytest.mark.slow
 def test_scan_and_vmap_over_checkpoints_trace_once():
     batches, traces = with_results(pose.truth_batches(TRUTH, 8)), []
 
@@ -266,6 +270,7 @@ EXPORTED = {
 
 @pytest.mark.parametrize("name", EXPORTED)
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.slow
 def test_lowers_for_accelerators_without_float64_or_callbacks(name, platform):
     function, arguments = EXPORTED[name]
     module = jax.export.export(jax.jit(function), platforms=[platform])(
@@ -274,6 +279,7 @@ def test_lowers_for_accelerators_without_float64_or_callbacks(name, platform):
     assert not re.search(r"[<x]f64>|custom_call @\w*callback", module)
 
 
+@pytest.mark.slow
 def test_float32_stays_close_on_the_real_files(real_data):
     paths = sorted((real_data / "keypoints").glob("*/model*.json"))
     assert paths

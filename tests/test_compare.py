@@ -43,6 +43,7 @@ def test_a_resample_scores_like_repeated_images(write_json):
         np.testing.assert_allclose(got, [*expected.stats[[0, 1, 2, 5, 6, 7]], licc], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_pose_intervals_cover_the_population():
     def models(images, seed):
         return [

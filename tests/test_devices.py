@@ -26,6 +26,7 @@ def finish(processes):
             process.kill()
 
 
+@pytest.mark.slow
 def test_one_device_four_devices_and_two_processes_agree():
     address = loopback_address()
     processes = [python(SCRIPT, devices=count, wait=False) for count in (1, 4)]
@@ -44,6 +45,7 @@ def test_one_device_four_devices_and_two_processes_agree():
 
 
 @pytest.mark.parametrize("name", ["accelerator", "meshes"])
+@pytest.mark.slow
 def test_on_four_devices(name):
     finished = python("-m", "pytest", "-q", SCRIPT.parent / "devices" / f"check_{name}.py", devices=4)
     assert finished.returncode == 0, finished.stdout[-5000:]
@@ -55,6 +57,7 @@ def test_processes_on_one_host_share_out_its_gpus():
     assert [own_gpus(["a"] * 3, process, 2) for process in range(3)] == [[0], [1], [0]]
 
 
+@pytest.mark.slow
 def test_commands_leave_gpus_alone(member, write_json, tmp_path):
     script = (
         "import os, sys, jax; from mhad_jax.cli.main import main; assert main(sys.argv[1:]) == 0; print("
@@ -90,6 +93,7 @@ def test_one_process_writes_the_result(member, tmp_path):
     assert not (tmp_path / "1.json").exists()
 
 
+@pytest.mark.slow
 def test_a_slow_report_does_not_make_the_others_give_up(member, tmp_path):
     slow = (
         "import time, mhad_jax.cli.outputs as outputs; from mhad_jax.cli.main import run_and_exit; "
@@ -101,6 +105,7 @@ def test_a_slow_report_does_not_make_the_others_give_up(member, tmp_path):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.slow
 def test_a_dead_process_fails_the_other(victim, member, tmp_path):
     dying = (
         "import os, sys, mhad_jax.motion.passes.totals as totals; from mhad_jax.cli.main import main; "

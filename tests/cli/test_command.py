@@ -167,6 +167,7 @@ def test_a_fault_while_writing_keeps_the_old_result(fault, status, message, arra
 
 
 @pytest.mark.parametrize("fault", ["unwritable", "shared", "damaged"])
+@pytest.mark.slow
 def test_a_faulty_cache_does_not_stop_scoring(fault, arrays, tmp_path):
     cache, environment = tmp_path / "cache" / "mhad_jax", {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     if fault == "unwritable":

@@ -118,6 +118,7 @@ def test_named_fields_match_their_definitions(write_json, scored):
         pose.read_ground_truth(paths["ground_truth"], fields=["height_cm"])
 
 
+@pytest.mark.slow
 def test_a_random_group_gets_the_overall_ap_and_a_weak_one_is_found():
     sample, rng = synthetic_poses(2500, results_per_image=6), np.random.default_rng(1)
     group = np.where(rng.random(5500) < 0.6, rng.integers(12, size=5500), -1).astype(str)

@@ -30,6 +30,7 @@ def accumulate(batches, state=EMPTY):
     return functools.reduce(lambda state, arrays: state.update(*arrays), batches, state)
 
 
+@pytest.mark.slow
 def test_order_batching_and_repeats_change_nothing():
     whole = EMPTY.update(*COLUMNS).compute(LABELS)
     assert {name: whole[name] for name in EXPECTED.metrics} == pytest.approx(EXPECTED.metrics, abs=1e-6)
@@ -88,6 +89,7 @@ def test_faults_never_give_a_plausible_number(flag, cause, edit):
     assert scores[flag] and np.isnan(scores["ap"]) and np.isnan(scores["licc"])
 
 
+@pytest.mark.slow
 def test_several_categories_need_their_index(write_json):
     labels, results = awkward_scenes(0, categories=3)
     truth = pose.read_ground_truth(write_json("gt.json", labels), "coco")

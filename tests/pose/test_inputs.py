@@ -384,6 +384,7 @@ def test_confidences_beside_pairs_are_read(name, files_of):
     assert files.score().metrics == clean and clean["licc"]
 
 
+@pytest.mark.slow
 def test_frames_without_labels_are_left_out_on_every_route(files):
     gone = [image["id"] for image in files.truth["images"][::3]]
     for image in files.truth["images"]:
@@ -533,6 +534,7 @@ def test_residual_ends_are_known_by_name_and_not_by_count(files_of):
     files.refuse("fit no schema")
 
 
+@pytest.mark.slow
 def test_wholebody_parts_are_joined(files_of):
     sample = synthetic_poses(10, "wholebody", results_per_image=6)
     files, joined = files_of(sample), sample.coco_results()

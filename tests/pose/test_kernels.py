@@ -77,7 +77,7 @@ def test_precision_recall_matches_its_definition(results):
 def test_recall_levels_fall_where_float64_puts_them():
     people = np.array([*range(1, 420), 1000, 20_000, 123_400], np.int32)
     expected = [np.searchsorted(np.arange(n + 1) / n, np.linspace(0, 1, 101)) for n in people]
-    np.testing.assert_array_equal(jax.vmap(precision._hits_needed)(people), expected)
+    np.testing.assert_array_equal(precision._hits_needed(jax.numpy.asarray(people[:, None]))[..., 0], expected)
 
 
 def test_licc_worked_example():

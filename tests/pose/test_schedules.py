@@ -61,6 +61,7 @@ def in_one_shape(labels, arrays, keywords):
         ("coco", 3, OTHER, True),
     ],
 )
+@pytest.mark.slow
 def test_both_schedules_match_pycocotools(schema, categories, options, as_accelerator, write_json):
     chosen = pose.load_schema(schema)
     params = {THEIR_NAMES[name]: [x] if name == "max_results" else np.array(x) for name, x in options.items()}
@@ -89,6 +90,7 @@ def test_both_schedules_match_pycocotools(schema, categories, options, as_accele
                 assert {name: float(on_device[name]) for name in licc} == pytest.approx(licc, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_every_route_matches_pycocotools_on_the_real_files(real_data):
     expected = json.loads((real_data / "keypoints" / "expected.json").read_text())
     for name, entry in expected.items():
@@ -122,6 +124,7 @@ def test_many_checkpoints_at_once():
 @pytest.mark.parametrize(
     "flag, column, value", [("unlisted", 0, 30), ("unlisted", 0, -1), ("invalid", 1, np.nan), ("invalid", 2, np.inf)]
 )
+@pytest.mark.slow
 def test_a_fault_never_gives_a_plausible_number(flag, column, value):
     arrays = [array.copy() for array in ARRAYS]
     arrays[column][7] = value
@@ -146,6 +149,7 @@ def test_arguments_that_do_not_fit_are_refused():
         TRUTH.image_index([0])
 
 
+@pytest.mark.slow
 def test_shared_keypoints_no_detections_and_no_people():
     index, keypoints, scores = ARRAYS
     shared = pose.score(TRUTH.on_device(shared_keypoints=True), index, keypoints, scores)
@@ -154,6 +158,7 @@ def test_shared_keypoints_no_detections_and_no_people():
     assert np.isnan(pose.score(TRUTH.select(np.arange(0)).on_device(), *ARRAYS)["ap"])
 
 
+@pytest.mark.slow
 def test_memory_is_linear_with_one_huge_image():
     def temporary_bytes(people_in_the_first_image):
         sample = synthetic_poses(2000)

@@ -1,6 +1,7 @@
 import concurrent.futures
 import io
 import json
+import os
 import shutil
 import signal
 import socket
@@ -178,10 +179,16 @@ def test_a_kill_loses_nothing_and_scores_nothing_twice(host):
 
 
 @pytest.mark.slow
-def test_the_limits_stop_a_file_and_not_the_queue(host):
-    host.start("--time_limit=6", "--memory_limit_mb=900")
+def test_the_time_limit_stops_a_file_and_not_the_queue(host):
+    host.start("--time_limit=8")
     host.worker().suspend()
     assert "longer than the limit" in host.outcome(host.post())["reason"]
+    assert host.outcome(host.post())["status"] == "scored"
+
+
+@pytest.mark.slow
+def test_the_memory_limit_stops_a_file_and_not_the_queue(host):
+    host.start("--memory_limit_mb=900")
     np.savez_compressed(bomb := io.BytesIO(), image_ids=[1], scores=[1], keypoints=np.zeros(2**27 + 2**26))
     assert "of memory" in host.outcome(host.post(bomb.getvalue(), file="a.npz"))["reason"]
     assert host.outcome(host.post())["status"] == "scored"
@@ -263,7 +270,9 @@ def test_the_pages_in_a_browser(host, tmp_path, monkeypatch):
     options = webdriver.ChromeOptions()
     for argument in (
         "--headless",
-        "--no-sandbox",
+        *["--no-sandbox"] * (os.geteuid() == 0),  # Chromium does not start as root otherwise.
+        *(f"--disable-{each}" for each in ("gpu", "quic", "background-networking", "component-update", "sync")),
+        "--no-first-run",
         "--no-proxy-server",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ):

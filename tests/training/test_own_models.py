@@ -71,6 +71,7 @@ def test_the_file_route_gives_the_same_matrix(general, described, command, score
     assert "3 are needed" in command("stages", *files[1:], data=described, status=2)
 
 
+@pytest.mark.slow
 def test_the_decoder_strategy_leaves_the_encoders_averages(general, described):
     examples = open_dataset(described).read("adaptation", [2]).recordings
     adapted = training.adapt(general[1], examples, training.AdaptConfig(strategy="decoder", optimiser=ADAPT.optimiser))

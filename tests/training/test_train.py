@@ -36,6 +36,7 @@ def config_of(*overrides):
 
 
 @pytest.mark.parametrize("name", ["default", "paper", "seq2seq", "ridge"])
+@pytest.mark.slow
 def test_every_model_learns(name, skeletons, scored, tmp_path):
     small = [
         *(f"--set=model.{part}width=32" for part in (["mlp.", "gru."] if name == "default" else [""])),
@@ -114,6 +115,7 @@ def wait_for(process, folder, pattern):
         time.sleep(0.001)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_does_not_fit_on_the_disk(start_training, tmp_path):
     process = start_training(
         "optimiser.steps=0",
@@ -125,6 +127,7 @@ def test_a_checkpoint_that_does_not_fit_on_the_disk(start_training, tmp_path):
     assert not list(tmp_path.glob("*step*"))
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_a_checkpoint_is_written(start_training, tmp_path):
     process = start_training("optimiser.steps=0", before="signal.signal(signal.SIGINT, signal.default_int_handler)")
     wait_for(process, tmp_path, ".step_*")
@@ -134,6 +137,7 @@ def test_ctrl_c_while_a_checkpoint_is_written(start_training, tmp_path):
     assert not list(tmp_path.glob(".*.partial"))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(start_training, skeletons, trained, tiny, tmp_path):
     process = start_training(*tiny)
     wait_for(process, tmp_path, ".step_000000100.*")

@@ -162,7 +162,7 @@ def map_rows(kernel: Callable[..., Any], sources: Sequence[Rows], placement: Pla
     if len(sources[0]) <= tile and placement.device_count == 1 and not placement.is_accelerated:
         count = len(sources[0])  # On so few rows, planning would cost as much as the kernel.
         output = kernel(*(source.tile(0, count, tile) for source in sources), *shared)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], output)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count].copy(), output)
     outputs = [
         jax.tree.map(lambda leaf, count=count: leaf[:count], output)
         for count, output in run_tiles(lambda *tiles: kernel(*tiles, *shared), sources, sizes, placement)

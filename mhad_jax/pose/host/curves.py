@@ -75,7 +75,7 @@ def score(matches: Matches, ranking: Ranking | None = None) -> tuple[dict[str, A
     people = np.stack([np.bincount(each, minlength=len(truth.categories)) for each in categories], 1)
     size = ranking.size(matches)
     ranked = Ranked(*(padded(array, size) for array in (ranking.true_positive, ranking.false_positive, skipped)))
-    table, *arrays = map(np.asarray, _curves(ranked, people.astype(np.int32), ranking.listed_edges, protocol))
+    table, *arrays = map(np.array, _curves(ranked, people.astype(np.int32), ranking.listed_edges, protocol))
     return named_summaries(table, protocol), Curves(*arrays)  # type: ignore[arg-type]
 
 
