@@ -111,6 +111,7 @@ def test_any_share_of_padding_gives_evaluates_figure(people_per_image, largest):
     assert_scores_as(accumulate(batches).compute(), pose.evaluate(truth, found), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_pose_accumulator_as_an_accelerator_runs_it():
     with accelerator_branches():
         stored = pose.prediction_batch(TRUTH, SAMPLE.predictions(), max_results=4)

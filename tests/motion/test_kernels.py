@@ -53,6 +53,7 @@ def test_masked_joints_may_hold_nan(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.slow
 def test_gradients_are_right_and_finite_at_zero_error(metric):
     kernel = getattr(motion, metric)
     predictions, targets = pair(2, 2, 6, 3)

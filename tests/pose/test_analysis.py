@@ -43,6 +43,7 @@ def test_swapped_left_and_right():
     assert analysis.by_keypoint["left_wrist"]["inversion"] > 0.5 and analysis.by_keypoint["nose"]["good"] == 1
 
 
+@pytest.mark.slow
 def test_jitter_swap_and_miss():
     labels = np.zeros((2, 25, 3))
     labels[:, :17] = np.column_stack([np.arange(17) * 40, np.zeros(17), np.full(17, 2)])

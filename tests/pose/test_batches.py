@@ -81,6 +81,7 @@ def test_padding_may_hold_anything_and_nothing_seen_is_nan():
         ("invalid", "NaN", lambda *rest: (*rest[:3], np.where(rest[3] > 0.7, np.nan, rest[3]))),
     ],
 )
+@pytest.mark.slow
 def test_faults_never_give_a_plausible_number(flag, cause, edit):
     state = EMPTY.merge(EMPTY.update(*edit(*COLUMNS)))
     with pytest.raises(InputError, match=cause):

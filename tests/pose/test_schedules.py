@@ -111,6 +111,7 @@ def test_every_route_matches_pycocotools_on_the_real_files(real_data):
             assert {key: float(scores[key]) for key in SUMMARIES} == pytest.approx(entry["metrics"], abs=1e-12), name
 
 
+@pytest.mark.slow
 def test_many_checkpoints_at_once():
     models = [
         synthetic_poses(30, "inclusive", results_per_image=6, error=e, model_seed=e).predictions() for e in (1, 2)

@@ -37,6 +37,7 @@ def general(described, tmp_path_factory):
     return workdir, training.load_checkpoint(workdir, Small())
 
 
+@pytest.mark.slow
 def test_it_trains_with_its_own_state_and_loads_only_with_its_code(general, described):
     workdir, checkpoint = general
     scores = training.evaluate(checkpoint, described).metrics
@@ -54,6 +55,7 @@ def test_it_trains_with_its_own_state_and_loads_only_with_its_code(general, desc
         training.evaluate(checkpoint, described, "validation")
 
 
+@pytest.mark.slow
 def test_the_file_route_gives_the_same_matrix(general, described, command, scored, tmp_path):
     result = training.adapt_in_turn(general[1], described, ADAPT, folder=tmp_path / "run", subjects=[4, 2])
     assert result.settings["strategy"] == "replay" and result.matrix[4][1] < result.matrix[4][0]

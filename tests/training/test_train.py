@@ -191,6 +191,7 @@ def test_each_side_of_the_adversarial_game_trains_only_its_own_weights():
     )
 
 
+@pytest.mark.slow
 def test_sampling_stays_inside_recordings_and_mirrors_correctly():
     recordings = synthetic_recordings([1], actions=2, trials=1, frames=32)
     windows = UTD_MHAD.cut(recordings)
