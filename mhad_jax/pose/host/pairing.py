@@ -177,7 +177,7 @@ def _match_pairs(
     return match_pairs(Pairs(place, person, threshold_lanes(oks, protocol), count), counted, crowd), counted
 
 
-@program("protocol")
+@functools.partial(jax.jit, static_argnames="protocol")
 def _match_table(
     oks: Array, scene: Array, areas: Array, ignored: Array, crowd: Array, protocol: Protocol
 ) -> tuple[Array, Array]:
