@@ -230,3 +230,11 @@ def test_settings_that_cannot_apply_are_refused():
     ]:
         with pytest.raises(InputError, match=cause):
             pose.evaluate(truth, detections, **options)
+
+
+def test_the_first_maximum_and_any_nan_are_found_wherever_they_are():
+    maps = np.random.default_rng(0).integers(1, 400, (3072, 1, 64, 48)).astype(np.float32)  # With many ties.
+    decoded = np.asarray(pose.decode_heatmaps(maps, (64, 48)))[:, 0]
+    np.testing.assert_array_equal(decoded[:, :2].round() @ [1, 48], maps.reshape(3072, -1).argmax(1))
+    np.fill_diagonal(maps.reshape(3072, -1), [np.nan, -np.nan])
+    assert np.isnan(pose.decode_heatmaps(maps, (64, 48))).all()

@@ -25,7 +25,7 @@ Method = Literal["msra", "dark", "udp"]
 # The least and the greatest that a blurred value may be before its logarithm is taken.
 _LIMITS = {"dark": (1e-10, np.inf), "udp": (1e-3, 50.0)}
 _STENCIL = np.arange(-2, 3, dtype=np.int32)
-_MAPS_AT_ONCE = 32
+_MAPS_AT_ONCE, _LEAST_RUN = 32, 16
 
 
 @takes_tensors
@@ -171,21 +171,37 @@ def _decode_heatmaps(heatmaps: Array, size: tuple[int, int], method: Method, blu
 
 def _first_maximum(rows: Array) -> tuple[Array, Array]:
     """Its position and its value, which is NaN if any is."""
-    position, peak = _search(rows)
-    # On a CPU, a maximum passes over NaN. A sum does not.
-    flagged = lax.platform_dependent(cpu=lambda: fence(rows.sum(-1)), default=lambda: peak)
-    return position, jnp.where(jnp.isnan(flagged), jnp.nan, peak)
+
+    def on_cpu() -> tuple[Array, Array]:
+        # There a reduction's maximum passes over NaN. That of two arrays does not, and nor does a sum.
+        thinned = blocks = _in_parts(rows)
+        if len(runs := jnp.unstack(_in_parts(blocks, _LEAST_RUN), axis=-2)) >= 4:  # Fewer would not repay the copy.
+            thinned = fence(functools.reduce(jnp.maximum, runs))
+        position, peak = _search(blocks, thinned)
+        return position, jnp.where(jnp.isnan(fence(lax.collapse(thinned, 1).sum(-1))), jnp.nan, peak)
+
+    return lax.platform_dependent(cpu=on_cpu, default=lambda: _search(*[_in_parts(rows)] * 2))
 
 
-def _search(rows: Array) -> tuple[Array, Array]:
-    """Narrows down block by block: plain maxima run at memory bandwidth, which an argmax does not."""
-    parts = max(count for count in range(1, 17) if not rows.shape[1] % count)
-    if parts in (1, rows.shape[1]):
+def _search(blocks: Array, thinned: Array) -> tuple[Array, Array]:
+    """Narrows down block by block: plain maxima run at memory bandwidth, which an argmax does not.
+
+    `thinned` has the same maximum in each block.
+    """
+    if 1 in blocks.shape[1:]:
+        rows = blocks.reshape(len(blocks), blocks.shape[1] * blocks.shape[2])
         return rows.argmax(-1).astype(jnp.int32), rows.max(-1)
-    blocks = rows.reshape(len(rows), parts, rows.shape[1] // parts)
-    first = fence(blocks.max(-1)).argmax(-1).astype(jnp.int32)
-    within, peak = _search(jnp.take_along_axis(blocks, first[:, None, None], 1, mode="promise_in_bounds")[:, 0])
+    first = fence(thinned.max(-1)).argmax(-1).astype(jnp.int32)
+    best = _in_parts(jnp.take_along_axis(blocks, first[:, None, None], 1, mode="promise_in_bounds")[:, 0])
+    within, peak = _search(best, best)
     return first * blocks.shape[2] + within, peak
+
+
+def _in_parts(values: Array, least: int = 1) -> Array:
+    """The last axis as up to 16 equal parts, each of `least` values or more."""
+    *batch, size = values.shape
+    parts = max(count for count in range(1, 17) if count == 1 or (not size % count and size >= least * count))
+    return values.reshape(*batch, parts, size // parts)
 
 
 def _quarter_step(maps: Array, y: Array, x: Array) -> Array:
