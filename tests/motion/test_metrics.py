@@ -143,6 +143,8 @@ def test_sampled_kernels():
         spoilt = SAMPLES.copy()
         spoilt[2, 3, 4, 0, 0] = np.nan
         assert np.isnan(kernel(spoilt, *rest)).tolist() == [row == 2 for row in range(9)]
+    for alone, own in ((motion.mmade, "ade"), (motion.mmfde, "fde")):
+        np.testing.assert_allclose(alone(SAMPLES, TARGETS, OBSERVED, threshold=1e-9), expected[own], 1e-5)
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ def multimodal_errors(
         is_near, poison = neighbours(row)
         return jnp.where(is_near[None], _best_against(own, futures[row], futures), 0).sum(1) / is_near.sum() + poison
 
-    def against_neighbours(window: tuple[Array, Array]) -> Array:
+    def against_neighbours(window: tuple[Array, Array]) -> tuple[Array, Array]:
         own, row = window
         is_near, poison = neighbours(row)
         count, step = is_near.sum(dtype=jnp.int32), _NEIGHBOURS_AT_ONCE
@@ -90,14 +90,20 @@ def multimodal_errors(
             errors = _best_against(own, futures[row], take(futures, lax.dynamic_slice(listed, (turn * step,), (step,))))
             return totals + jnp.where(turn * step + np.arange(step)[None] < count, errors, 0).sum(1)
 
-        return lax.fori_loop(0, -(-count // step), add, jnp.zeros(2, own.dtype)) / count + poison
+        turns = jnp.where(count == 1, 0, -(-count // step))
+        return lax.fori_loop(0, turns, add, jnp.zeros(2, own.dtype)) / count + poison, count == 1
+
+    def on_cpu() -> Array:
+        errors, is_alone = lax.map(against_neighbours, windows)
+        own = best_errors(samples, true, None)  # All that a window with no neighbour needs.
+        return errors + jnp.where(is_alone[:, None], jnp.stack([own["ade"], own["fde"]], 1), 0)
 
     windows, at_once = (
         (_flat(samples), pool.rows),
         _VALUES_AT_ONCE // (futures.size + size * np.prod(samples.shape[1:3])),
     )
     errors = lax.platform_dependent(
-        cpu=lambda: lax.map(against_neighbours, windows),
+        cpu=on_cpu,
         default=lambda: lax.map(against_all, windows, batch_size=max(1, min(int(at_once), len(samples)))),
     )
     return {"mmade": errors[:, 0], "mmfde": errors[:, 1]}
