@@ -20,9 +20,15 @@ def in_workers(score: Callable[[str], Any], paths: Mapping[str, Any]) -> Iterato
     if (count := _worker_count(paths)) > 1:
         with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (score,)) as pool:
             try:
-                for outcome in pool.map(_score, names):
+                # The forks are made here, and inherit the block, so that only the parent answers Ctrl-C.
+                unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                try:
+                    jobs = [pool.submit(_score, name) for name in names]
+                finally:
+                    signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+                for job in jobs:  # Cancelling the rest, as `pool.map` would, races with the pool's own clearing up.
+                    yield job.result()
                     done += 1
-                    yield outcome
             except BrokenProcessPool:
                 pass
             finally:
@@ -48,7 +54,7 @@ def _worker_count(paths: Mapping[str, Any]) -> int:
 def _start(score: Callable[[str], Any]) -> None:
     global _inherited
     _inherited = score
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -59,8 +59,8 @@ def decode_heatmaps(
     size, shape = checked_size(input_size), jnp.shape(heatmaps)
     if len(shape) < 3 or min(shape[-2:]) < 2 or abs(shape[-2] * size[1] / (shape[-1] * size[0]) - 1) > 0.1:
         raise InputError(
-            f"heatmaps need shape (..., K, H, W), with H and W in the proportion of input_size, which is {size[0]} "
-            f"high and {size[1]} wide; got {shape}"
+            f"heatmaps need shape (..., K, H, W), with H and W at least 2 and in the proportion of input_size, "
+            f"which is {size[0]} high and {size[1]} wide; got {shape}"
         )
     return _decode_heatmaps(heatmaps, size, method, blur_kernel)
 
