@@ -12,7 +12,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import fence, safe_sqrt, take
 
 _RELATIVE_ERROR = 3e-6
-_NEIGHBOURS_AT_ONCE, _VALUES_AT_ONCE = 16, 2**27
+_NEIGHBOURS_AT_ONCE, _VALUES_AT_ONCE = 32, 2**27
 
 
 class Pool(NamedTuple):
