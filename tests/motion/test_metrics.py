@@ -153,6 +153,13 @@ def test_accelerators_give_the_same():
         test_sampled_kernels()
 
 
+def test_a_window_with_more_neighbours_than_one_step_takes():
+    samples, targets = np.random.default_rng(0).random((70, 3, 4, 1, 3)), np.random.default_rng(1).random((70, 4, 1, 3))
+    distances = np.linalg.norm(samples[:, None] - targets[None, :, None], axis=-1)[..., 0]
+    expected = distances.mean(-1).min(-1).mean(1)
+    np.testing.assert_allclose(motion.mmade(samples, targets, np.zeros((70, 1, 1, 3))), expected, 1e-5)
+
+
 def test_diversity_of_samples_that_nearly_coincide():
     samples = 50 * np.repeat(SAMPLES[:, :2], 3, 1) + RNG.normal(0, 1e-2, (9, 6, 6, 4, 3)).astype(np.float32)
     np.testing.assert_allclose(motion.apd(samples), sampled_by_loops(samples)["apd"], 1e-5)
