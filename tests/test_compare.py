@@ -145,3 +145,25 @@ main.run_and_exit()
     assert finished.returncode == 2 and "Traceback" not in finished.stderr and "bad.json" in finished.stderr
     assert len(set((tmp_path / "pids").read_text().split())) >= 2
     assert (tmp_path / "forked.json").read_text() == (tmp_path / "plain.json").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs fork and two cores")
+@pytest.mark.slow
+def test_workers_end_when_the_command_is_killed(write_json):
+    sample = synthetic_poses(3)
+    files = [write_json(f"m{i}.json", sample.coco_results()) for i in range(2)]
+    script = """
+import os, signal, time
+from mhad_jax.cli import main, workers
+parent = os.getpid()
+os.register_at_fork(after_in_child=lambda: signal.alarm(15))  # So that a fault here fails, and does not hang.
+def stuck(name):
+    os.kill(parent, 9)
+    time.sleep(10)
+    print("outlived", flush=True)
+    os._exit(0)
+workers._LEAST_BYTES, workers._score = 0, stuck
+main.run_and_exit()
+"""
+    finished = python("-c", script, "compare", f"--ground_truth={write_json('gt.json', sample.coco_truth())}", *files)
+    assert (finished.returncode, finished.stdout) == (-9, "")  # Its pipes close only once every worker has gone.

@@ -4,11 +4,12 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from mhad_jax.core.parallel.processes import follow_parent
 
 _LEAST_BYTES, _MOST_WORKERS, _MEMORY_PER_BYTE = 2**26, 8, 8
 _inherited: Callable[[str], Any]
@@ -54,13 +55,7 @@ def _worker_count(paths: Mapping[str, Any]) -> int:
 def _start(score: Callable[[str], Any]) -> None:
     global _inherited
     _inherited = score
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    multiprocessing.parent_process().join()  # type: ignore[union-attr]
-    os._exit(1)
+    follow_parent()
 
 
 def _score(name: str) -> Any:

@@ -5,11 +5,8 @@ import dataclasses
 import errno
 import hashlib
 import json
-import multiprocessing
 import os
-import signal
 import tempfile
-import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +15,7 @@ import numpy as np
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import Stamp
+from mhad_jax.core.parallel.processes import follow_parent
 from mhad_jax.core.task import Task
 from mhad_jax.leaderboard.cache import Fingerprint
 from mhad_jax.leaderboard.manifest import Manifest, read_manifest
@@ -135,8 +133,7 @@ class _Judge:
 
 def work(connection: Connection, manifest_path: str, scratch: str) -> None:
     """Sends `Loaded`, receives the private keys, sends None when warm, and then a `Verdict` for each job."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    follow_parent()
     tempfile.tempdir = scratch
     if hasattr(os, "nice"):  # The pages come first.
         os.nice(5)
@@ -165,8 +162,3 @@ def work(connection: Connection, manifest_path: str, scratch: str) -> None:
             except Exception as error:  # Its text may tell of the labels.
                 verdict = Verdict(reason="it could not be scored; the host's log says why", detail=repr(error))
             connection.send(verdict)
-
-
-def _exit_with_parent() -> None:
-    multiprocessing.parent_process().join()  # type: ignore[union-attr]
-    os._exit(1)

@@ -156,7 +156,6 @@ def _sum_one_by_one(tiles: dict[str, Array], joint_mask: np.ndarray | None, want
         arguments = metric, role == "observed", tiles[role], tiles["targets"], tiles.get("real")
         # A mask slows the sum down, and the columns of masked joints are dropped later anyway.
         needed = None if mask is joint_mask and metric.keeps_joints_apart else mask
-
         table = program(*arguments, needed, "TK" if wanted.by_joint else "T")
         sums[name] = PartSums(table, program(*arguments, mask, "NT") if wanted.per_sequence else None)
     return sums
