@@ -137,9 +137,16 @@ class State:
             )
 
     def recover(self) -> None:
-        """After a kill: queues again what was being scored, and removes uploads that were never acknowledged."""
+        """After a kill: queues again what was being scored, and removes uploads that were never acknowledged.
+
+        The host's own entries get another try, since a limit may have been raised and nobody can send them again.
+        """
         with self.database.writing() as db:
             db.execute("UPDATE submissions SET status = 'queued' WHERE status = 'scoring'")
+            db.execute(
+                """UPDATE submissions SET status = 'queued', reason = NULL, crashes = 0
+                WHERE team IS NULL AND status = 'refused'"""
+            )
         for path in self.uploads.glob("*.partial"):
             path.unlink()
 

@@ -181,9 +181,24 @@ def test_a_kill_loses_nothing_and_scores_nothing_twice(host):
 @pytest.mark.slow
 def test_the_time_limit_stops_a_file_and_not_the_queue(host):
     host.start("--time_limit=8")
+    host.until(lambda: host.board("Moves")["entries"])  # Otherwise the baseline may be the one to run out of time.
     host.worker().suspend()
     assert "longer than the limit" in host.outcome(host.post())["reason"]
     assert host.outcome(host.post())["status"] == "scored"
+
+
+@pytest.mark.slow
+def test_a_restart_tries_a_refused_baseline_again(host):
+    host.start()
+    bad = host.post(b"[{")
+    refusal, baseline = host.outcome(bad), host.board("Moves")["entries"]
+    host.kill()
+    with State(host.state).database.writing() as db:
+        db.execute("DELETE FROM scores")
+        db.execute("UPDATE submissions SET status = 'refused', reason = 'over a limit' WHERE team IS NULL")
+    host.start()
+    host.outcome(host.post())
+    assert len(baseline) == 1 and host.board("Moves")["entries"] == baseline and host.outcome(bad) == refusal
 
 
 @pytest.mark.slow
