@@ -7,10 +7,8 @@ from mhad_jax.core.files import PathLike
 from mhad_jax.data.windows import Recording, Signature
 from mhad_jax.io.arrays import read_array
 from mhad_jax.motion.inputs.sequences import Sequences
-from mhad_jax.motion.inputs.slips import check_metres
+from mhad_jax.motion.inputs.slips import check_metres, check_small_unit
 from mhad_jax.motion.inputs.units import prediction_scale
-
-_SMALLEST_BODY_METRES = 0.02
 
 
 def read_recordings(
@@ -41,6 +39,5 @@ def read_frames(path: PathLike, joints: int, unit: str | None, layout: str | Non
     remedy = "state their `unit` as cm or mm"
     for each in recordings:
         check_metres(each, given.name, remedy)
-    if unit not in (None, "m") and 0 < np.ptp(recordings, axis=2).max() < _SMALLEST_BODY_METRES:
-        raise InputError(f"{path}: in {unit}, the whole body would be under 2 cm across; check the `unit`")
+    check_small_unit(given.array[0], path, unit)
     return recordings

@@ -26,7 +26,9 @@ _NPY_PROBLEM = "not a whole NumPy file of numbers; pickles and object arrays are
 
 
 def to_host(values: Any) -> Any:
-    """A PyTorch tensor as one that NumPy can read. Anything else is returned as it is."""
+    """A PyTorch tensor, or a list of them, as NumPy can read it. Anything else is returned as it is."""
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return [np.asarray(to_host(each)) for each in values]
     if not hasattr(values, "detach"):
         return values
     values = values.detach().cpu()
@@ -41,26 +43,35 @@ def to_numpy(values: Any, name: object, *, flags: bool = False) -> np.ndarray:
         array = np.asarray(to_host(values))
     if array.dtype == np.dtype("V2"):  # How NumPy stores bfloat16, which it does not know.
         array = array.view(jnp.bfloat16)
-    return array if flags and array.dtype == bool else _real(array, name)
+    return _real(array, name, flags)
 
 
-def to_array(values: Any, name: object) -> Any:
+def to_array(values: Any, name: object, *, flags: bool = False) -> Any:
     """Real numbers where they are: a JAX array if they are on an accelerator that JAX has, or else a NumPy one."""
     if isinstance(values, jax.core.Tracer):
         raise InputError(f"{name}: this runs outside `jit`; inside it, use the kernels or an accumulator")
     if getattr(values, "is_cuda", False) and accelerators():
         with own_settings(float64=True):  # In 32-bit mode JAX would round float64 as it takes it.
             values = jax.dlpack.from_dlpack(values.detach().contiguous())
-    return _real(values, name) if on_accelerator(values) else to_numpy(values, name)
+    return _real(values, name, flags) if on_accelerator(values) else to_numpy(values, name, flags=flags)
 
 
-def takes_tensors(kernel: Function) -> Function:
-    """Decorates a kernel, above its `jit`, to take PyTorch's tensors too: on their GPU, if JAX has that."""
+def in_native_type(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("="), copy=False)
+
+
+def takes_any_array(kernel: Function) -> Function:
+    """Decorates a kernel, above its `jit`, to take PyTorch's tensors too: on their GPU, if JAX has that.
+
+    It also stops NumPy arrays that `jit` would misread: masked ones, and those in the other byte order.
+    """
 
     def converted(values: Any) -> Any:
         if type(values) in (tuple, list):
             return type(values)(map(converted, values))
-        return to_array(values, "a tensor") if hasattr(values, "detach") else values
+        if isinstance(values, np.ndarray) and (type(values) is not np.ndarray or not values.dtype.isnative):
+            return in_native_type(to_numpy(values, "an array", flags=True))
+        return to_array(values, "a tensor", flags=True) if hasattr(values, "detach") else values
 
     @functools.wraps(kernel)
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -69,8 +80,8 @@ def takes_tensors(kernel: Function) -> Function:
     return cast(Function, run)
 
 
-def _real(array: Any, name: object) -> Any:
-    if not (array.dtype.kind in "iuf" or array.dtype == jnp.bfloat16):
+def _real(array: Any, name: object, flags: bool) -> Any:
+    if not (array.dtype.kind in "iuf" + "b" * flags or array.dtype == jnp.bfloat16):
         raise InputError(f"{name}: holds {array.dtype}, not real numbers")
     return array
 

@@ -11,8 +11,10 @@ from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import ratio
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.motion.kernels.baselines import ZERO_VELOCITY, zero_velocity
 from mhad_jax.motion.kernels.errors import Metric, counted, sequence_values, summed_error
+from mhad_jax.motion.kernels.shapes import joint_weights, weighted
 from mhad_jax.motion.metrics import MSE, chosen_metrics
 
 
@@ -60,6 +62,7 @@ class MotionAccumulator(Accumulator):
             sums, {name: Total.zeros(x) for name, x in shapes.items()}, Total.zeros(), Total.zeros(), frames, own
         )
 
+    @takes_any_array
     @jax.jit
     @on_any_mesh()
     def update(
@@ -71,11 +74,12 @@ class MotionAccumulator(Accumulator):
         mask: Shaped[ArrayLike, " N"] | None = None,
         joint_mask: Shaped[ArrayLike, "..."] | None = None,
     ) -> "MotionAccumulator":
-        """Adds the sequences where `mask` is true. Without `observed`, zero velocity becomes NaN."""
+        """Adds the sequences where `mask` is true; floats are weights. Without `observed`, zero velocity is NaN."""
         shape = jnp.shape(targets)
         if len(shape) != 4 or shape[1] != self.frames:
             raise InputError(f"targets need shape (batch, {self.frames}, joints, coordinates); got {shape}")
         real = padding_mask(mask, shape[:1])
+        by_row = None if mask is None else joint_weights(mask, shape[:1])[:, None]
         sources = {"": predictions} | (
             {} if observed is None else {ZERO_VELOCITY: zero_velocity(observed, self.frames)}
         )
@@ -83,14 +87,15 @@ class MotionAccumulator(Accumulator):
         for metric in self.metrics:
             weights = jnp.where(real[:, None], counted(metric, joint_mask, shape[:3]).sum(-1), 0)
             weights = weights if metric.axes else weights.any(1, keepdims=True)
-            counts[metric.name] = counts[metric.name].add(weights.sum(0))
+            counts[metric.name] = counts[metric.name].add(weighted(weights.astype(float), by_row).sum(0))
             for prefix in (prefix for prefix in sources if prefix + metric.name in sums):
                 given = jnp.expand_dims(sources[prefix], 1) if prefix and metric.is_sampled else sources[prefix]
                 if metric.axes:
                     values = summed_error(metric, given, targets, joint_mask, (-1,))
                 else:
                     values = sequence_values((metric,), given, targets, joint_mask)[metric.name][:, None]
-                sums[prefix + metric.name] = sums[prefix + metric.name].add(jnp.where(weights != 0, values, 0).sum(0))
+                values = weighted(jnp.where(weights != 0, values, 0), by_row)
+                sums[prefix + metric.name] = sums[prefix + metric.name].add(values.sum(0))
         seen = {
             "windows": self.windows.add(real.sum()),
             "unobserved": self.unobserved.add(real.sum() * (observed is None)),

@@ -75,7 +75,8 @@ def evaluate_inputs(
         inputs,
         coverage=plan.coverage,
         unit=plan.settings["unit"],
-        check_unit=not plan.has_stated_unit,
+        scale=plan.scale,
+        stated=plan.stated,
     )
     run = functools.partial(_measure, inputs, plan, (lambda _: None) if blind else check, distributed, progress)
     measured, devices = _finite(run, inputs, plan)

@@ -15,7 +15,8 @@ from mhad_jax.motion.horizons import chosen_horizons
 from mhad_jax.motion.inputs import units
 from mhad_jax.motion.inputs.masks import Coverage
 from mhad_jax.motion.kernels.errors import Metric
-from mhad_jax.motion.metrics import chosen_metrics
+from mhad_jax.motion.metrics import METRICS, chosen_metrics
+from mhad_jax.motion.own_metrics import vetted
 
 USUAL_METRICS, USUAL_SAMPLED_METRICS = ("mse", "mpjpe"), ("ade", "fde", "apd")
 # Each threshold's default, and the unit that it is given in.
@@ -66,7 +67,10 @@ class Options(TypedDict, total=False):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """Predictions are multiplied by `scale`. `root` is set only if something is relative to it."""
+    """Predictions are multiplied by `scale`. `root` is set only if something is relative to it.
+
+    `stated` names the settings that the user has given and that a guard would otherwise ask for.
+    """
 
     metrics: tuple[Metric, ...]
     coverage: Coverage
@@ -75,7 +79,7 @@ class Plan:
     root: int | None
     by_joint: bool
     per_sequence: bool
-    has_stated_unit: bool
+    stated: frozenset[str]
     settings: dict[str, Any]
 
     @classmethod
@@ -125,6 +129,7 @@ class Plan:
             **thresholds,
         }
         metrics = tuple(each.given(root=None if root is None else int(root), **in_own_unit) for each in metrics)
+        metrics = tuple(each if each.name in METRICS else vetted(each, coverage, coordinates) for each in metrics)
         by_joint, per_sequence = bool(options.get("by_joint")), bool(options.get("per_sequence") or labels)
         return cls(
             metrics,
@@ -134,7 +139,7 @@ class Plan:
             root if is_used else None,
             by_joint,
             per_sequence,
-            bool(options.get("prediction_unit")),
+            frozenset(name for name in ("prediction_unit", "layout") if options.get(name)),
             settings,
         )
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.motion.kernels import futures
 from mhad_jax.motion.kernels.errors import Metric, cleaned, sequence_values
 
@@ -49,6 +50,7 @@ def fde(samples: Samples, targets: Targets, joint_mask: JointMask = None) -> Flo
     return _of_each(samples, targets, joint_mask, FDE)
 
 
+@takes_any_array
 @jax.jit
 @on_any_mesh(item_axes=4)
 def apd(samples: Samples, joint_mask: JointMask = None) -> Float[Array, "*batch"]:
@@ -110,12 +112,14 @@ def pool_of(metric: Metric, targets: Array, observed: Array, joint_mask: Array |
     return cleaned(metric, targets.astype(float), mask), cleaned(metric, observed[:, -1:].astype(float), mask)
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="metric")
 @on_any_mesh(item_axes=4)
 def _of_each(samples: Array, targets: Array, joint_mask: Array | None, metric: Metric) -> Array:
     return sequence_values((metric,), samples, targets, joint_mask)[metric.name]
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="metric")
 @on_any_mesh()
 def _over_the_set(samples: Array, targets: Array, observed: Array, joint_mask: Array | None, metric: Metric) -> Array:

@@ -55,7 +55,7 @@ def adapt(
         raise InputError(f"the {config.strategy} strategy needs earlier recordings to remember; give --data")
     signature, dataset = before.signature, None if data is None else open_dataset(data)
     order = joint_order(signature, dataset.signature if dataset else signature)
-    new, *old = ([_for_model(each, signature, order) for each in group] for group in (recordings, *memory))
+    new, *old = ([checked(each, signature, order) for each in group] for group in (recordings, *memory))
     size, trained = config.optimiser.batch_size, _DECODER if config.strategy == "decoder" else nnx.Everything()
     definition, weights, rest = split_model(checkpoint.model, nnx.All(nnx.Param, trained))
     if not jax.tree.leaves(weights):
@@ -99,7 +99,10 @@ def replay_memory(checkpoint: Checkpoint, data: Dataset | PathLike, *, allow_sub
     return dataset.read_subjects(subjects, allow_subset=allow_subset)
 
 
-def _for_model(recording: Recording, signature: Signature, order: Any) -> Recording:
+def checked(recording: Recording, signature: Signature, order: Any = slice(None)) -> Recording:
+    """With its joints in the given `order`."""
+    if not isinstance(recording, Recording):
+        raise InputError(f"recordings must each be a `data.Recording(frames)`; got {type(recording).__name__}")
     frames, joints = to_numpy(recording.frames, "a recording"), len(signature.skeleton)
     if frames.shape[1:] != (joints, 3) or not np.isfinite(frames).all():
         raise InputError(f"a recording needs finite frames of shape (frames, {joints}, 3); got {frames.shape}")

@@ -23,6 +23,7 @@ from mhad_jax.data import Dataset, Signature, open_dataset
 from mhad_jax.data.windows import Name
 from mhad_jax.io.toml_files import convert
 from mhad_jax.models import OwnConfig, build_model
+from mhad_jax.training import attributes
 from mhad_jax.training.config import TrainConfig
 from mhad_jax.training.description import Description
 from mhad_jax.training.loop import in_evaluation_mode
@@ -74,6 +75,8 @@ def save_checkpoint(checkpoint: Checkpoint, folder: PathLike) -> None:
     if not isinstance(description.config.model, OwnConfig) and not _is_as_configured(checkpoint):
         own = msgspec.structs.replace(description.config, model=OwnConfig(name=type(checkpoint.model).__name__))
         description = msgspec.structs.replace(description, config=own)
+    if isinstance(description.config.model, OwnConfig):
+        arrays |= attributes.attributes_of(checkpoint.model)
     arrays |= {f"optimiser.{i}": np.asarray(leaf) for i, leaf in enumerate(checkpoint.optimiser)}
     Path(folder).parent.mkdir(parents=True, exist_ok=True)
     with staged(folder) as scratch:
@@ -114,8 +117,9 @@ def load_checkpoint(path: PathLike, model: nnx.Module | None = None) -> Checkpoi
     )
     arrays = _read_arrays(folder, convert(stored.get("sha256"), dict[str, str], f"{folder}: {_DAMAGED}"))
     optimiser = tuple(arrays.pop(f"optimiser.{i}") for i in range(sum(x.startswith("optimiser.") for x in arrays)))
+    plain = {name: arrays.pop(name) for name in list(arrays) if name.startswith(attributes.PREFIX)}
     wanted, found = ({(name, x.shape) for name, x in each.items()} for each in (arrays_of(model), arrays))
-    if unfit := sorted({name for name, _ in wanted ^ found}):
+    if unfit := sorted({name for name, _ in wanted ^ found}) or attributes.restore_attributes(model, plain):
         cause = (
             "the model is not built as the stored one was"
             if is_own

@@ -1,7 +1,7 @@
 """What a checkpoint knows of its past, and so whom it must not be tested on."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from mhad_jax.io.ids import as_text
 from mhad_jax.training.config import AdaptConfig, TrainConfig
 
 _FOR_LEARNING = ("train", "fit", ADAPTATION)
+_SUBJECT_LABEL = re.compile(r"(subj|subject|person|participant)s?[_ ]?(ids?)?", re.I)
 
 
 class Description(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,10 +50,13 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     def subjects_seen(self) -> set[Name]:
         return {*self.config.subjects, *self.earlier_subjects, *self.adapted_to}
 
-    def learnt_among(self, subjects: Any) -> list[Name]:
-        """Which of `subjects` the model has learnt from. 7, 7.0, "07" and "S7" are one subject."""
-        given = set(map(_plain, as_text(np.unique(subjects))))
-        return sorted((each for each in self.subjects_seen if _plain(str(each)) in given), key=str)
+    def check_labels(self, labels: Mapping[str, np.ndarray]) -> list[str]:
+        """Refuses windows of subjects whom the model has learnt from. 7, 7.0, "07" and "S7" are one subject."""
+        named = [values for name, values in labels.items() if _SUBJECT_LABEL.fullmatch(str(name))]
+        given = {_plain(subject) for values in named for subject in as_text(np.unique(values))}
+        if seen := sorted((each for each in self.subjects_seen if _plain(str(each)) in given), key=str):
+            raise InputError(f"the model has learnt from subjects {seen}, so it has no test score")
+        return [] if named else ["With no `subject` label, the model may have learnt from these people."]
 
     def after(self, before: "Description") -> "Description":
         """For a run that starts from an earlier checkpoint's weights."""

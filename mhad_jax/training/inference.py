@@ -17,7 +17,7 @@ from mhad_jax.data import Dataset, Signature, open_dataset
 from mhad_jax.data.dataset import SplitTask
 from mhad_jax.motion import MotionResult, MotionTask
 from mhad_jax.motion.inputs.sequences import Sequences
-from mhad_jax.motion.inputs.slips import check_metres, state_unit
+from mhad_jax.motion.inputs.slips import check_metres, check_small_unit, state_unit
 from mhad_jax.motion.inputs.units import prediction_scale
 from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.loop import in_evaluation_mode
@@ -64,6 +64,7 @@ def predict(
     if unit is None:
         check_metres(given.array[:, -1], given.name, state_unit("unit"))
     scale, placement = prediction_scale("m", unit), Placement.local()
+    check_small_unit(given.array[:, -1], given.name, unit)
     definition, state = nnx.split(in_evaluation_mode(module))
     rows = Rows(given.array[:, -frames:][:, :, order], dtype=np.dtype(np.float32), scale=scale)
     tile = _FEW_WINDOWS if len(rows) <= 4 * _FEW_WINDOWS or samples else _WINDOWS_PER_TILE
@@ -109,9 +110,8 @@ def prepared(checkpoint: Checkpoint, task: MotionTask, seed: int = 0) -> tuple[M
     if not isinstance(checkpoint, Checkpoint) or task.observed is None:
         raise InputError("scoring a model needs a Checkpoint, and the `observed` frames (--observed)")
     description, split = checkpoint.description, task.split if isinstance(task, SplitTask) else None
-    if not split and (seen := description.learnt_among(task.plan.labels.get("subject", ()))):
-        raise InputError(f"the model has learnt from subjects {seen}, so it has no test score")
-    notes = (*task.notes, *description.notes, *(description.check_unseen(split) if split else ()))
+    remarks = description.check_unseen(split) if split else description.check_labels(task.plan.labels)
+    notes = (*task.notes, *description.notes, *remarks)
     unit = task.options.get("unit")
     predictions = predict(
         checkpoint, task.observed, unit=unit, data=split.dataset if split else None, samples=task.samples, seed=seed

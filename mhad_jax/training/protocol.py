@@ -19,7 +19,7 @@ from mhad_jax.data.windows import Name
 from mhad_jax.motion import MotionResult
 from mhad_jax.motion.inputs.sequences import Sequences
 from mhad_jax.training import inference
-from mhad_jax.training.adaptation import NEEDS_MEMORY, adapt, replay_memory
+from mhad_jax.training.adaptation import NEEDS_MEMORY, adapt, checked, replay_memory
 from mhad_jax.training.checkpoints import Checkpoint, save_checkpoint
 from mhad_jax.training.config import AdaptConfig
 
@@ -169,11 +169,12 @@ def adapt_to_own(
     `data` gives their skeleton, and what replay and EWC remember. `options` are `horizons` and `frame_rate`.
     """
     config, notes = (config or AdaptConfig()).or_else("all"), list(general.description.notes)
+    known = None if data is None else open_dataset(data)
+    signature = known.signature if known else general.description.signature
+    examples, held_out = ([checked(each, signature) for each in group] for group in (examples, held_out))
     check_apart(examples, held_out)
     if general.description.has_learnt(held_out):
         raise InputError("a held-out recording is also among those that the model has learnt from")
-    known = None if data is None else open_dataset(data)
-    signature = known.signature if known else general.description.signature
     own = Dataset("your recordings", signature, {}, reader=None)  # type: ignore[arg-type]
     task = Split(list(held_out), [], [], own, HELD_OUT, ()).task(metrics=["mse"], **options) if held_out else None
     memory = [_remembered(general, known, allow_subset, notes)] if known and config.strategy in NEEDS_MEMORY else []

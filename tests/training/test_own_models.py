@@ -9,7 +9,7 @@ import pytest
 from flax import nnx
 
 from mhad_jax import InputError, training
-from mhad_jax.data import open_dataset
+from mhad_jax.data import Recording, open_dataset
 
 SETTINGS = ["optimiser.steps=60", "optimiser.batch_size=32", "optimiser.learning_rate=0.01"]
 TRAIN = training.load_config(training.TrainConfig, overrides=[*SETTINGS, "log_every=60"])
@@ -165,3 +165,40 @@ def test_the_sampler_draws_futures_that_beat_its_single_one(described, command, 
     command("predict", **flags, samples=23, output=tmp_path / "p.npy")
     drawn = np.load(tmp_path / "p.npy")
     assert drawn.shape == (128, 23, 5, 20, 3) and len(np.unique(drawn[0], axis=0)) == 23
+
+
+class Scaled(nnx.Module):
+    def __init__(self):
+        self.gain, self.offset, self.spread, self.frames = 1.0, jnp.zeros(()), np.ones(1, np.float32), (0, 0)
+        self.decoder = nnx.Linear(3, 3, rngs=nnx.Rngs(0))
+
+    def __call__(self, observed):
+        moved = self.decoder(observed[:, self.frames[0]] - observed[:, self.frames[1]]) * self.spread
+        return jnp.repeat((self.gain * moved + self.offset)[:, None], 5, 1)
+
+
+def test_numbers_outside_variables_are_stored_too(described, tmp_path):
+    model, observed = Scaled(), open_dataset(described).read("test").windows().observed[:4]
+    model.gain, model.offset, model.spread, model.frames = 0.3, jnp.arange(3.0), np.float32([1, 2, 3]), (1, 3)
+    training.save_checkpoint(training.Checkpoint.of(model, described), tmp_path / "own")
+    loaded = training.load_checkpoint(tmp_path / "own", fresh := Scaled())
+    np.testing.assert_array_equal(loaded.model(observed), model(observed))
+    assert fresh.gain == 1
+    del fresh.gain
+    with pytest.raises(InputError, match=r"not built as the stored one.*gain"):
+        training.load_checkpoint(tmp_path / "own", fresh)
+
+
+def test_slips_around_a_checkpoint(described, tmp_path):
+    checkpoint, split = training.Checkpoint.of(Scaled(), described), open_dataset(described).read("test")
+    first, second, *_ = split.recordings
+    with pytest.raises(InputError, match="under 2 cm"):
+        training.predict(checkpoint, first.frames[None], unit="mm")
+    with pytest.raises(InputError, match="too large to be in metres"):
+        training.adapt_to_own(checkpoint, [first], [Recording(second.frames * 1000)], folder=tmp_path / "run")
+    with pytest.raises(InputError, match="Recording"):
+        training.adapt(checkpoint, [first.frames])
+    check = checkpoint.description.check_labels
+    with pytest.raises(InputError, match="has learnt from"):
+        check({"Subject_IDs": np.array(checkpoint.description.config.subjects)})
+    assert check({"action": np.ones(3)}) and not check({"subject": np.array([99])})

@@ -10,7 +10,7 @@ import numpy as np
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import Stamp
 from mhad_jax.core.parallel.devices import on_accelerator, own_settings
-from mhad_jax.io.arrays import read_array, to_array
+from mhad_jax.io.arrays import in_native_type, read_array, to_array
 from mhad_jax.motion.inputs.layouts import Axes, evident_axes, stated_axes
 
 _SAMPLED_SEQUENCES, _SAMPLED_FRAMES = 16, 31
@@ -94,10 +94,6 @@ class Sequences:
             for sequence, frame in np.argwhere((~is_finite & counts[start : start + step]).any(2))[:1]:
                 where = f"sequence {start + sequence}, frame {numbers[frame]}"
                 raise InputError(f"{self.name}: NaN or infinity in {where} (counting from 0)")
-
-
-def in_native_type(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("="), copy=False)
 
 
 def sampled_rows(count: int) -> slice:

@@ -9,7 +9,7 @@ MILLIMETRES = {"m": 1000.0, "cm": 10.0, "mm": 1.0}
 
 def reported(wanted: str, unit: str | None) -> tuple[float, str]:
     """The factor from values in the arrays' `unit` to the `wanted` one, such as "cm²"; and the unit that results."""
-    if not (found := re.fullmatch(r"([cm]?m)(²|\^2|)(/.*|)", wanted)):
+    if not (found := re.fullmatch(r"([cm]?m)(²|\^?2|)(/.*|)", wanted)):
         return 1.0, wanted
     length, squared, rate = found.groups()
     if unit is None:

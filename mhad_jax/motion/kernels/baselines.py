@@ -9,10 +9,12 @@ from jaxtyping import Array, ArrayLike, Float, Real
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 
 ZERO_VELOCITY = "zero_velocity_"
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="frames")
 @on_any_mesh(item_axes=3)
 def zero_velocity(observed: Real[ArrayLike, "*batch S K D"], frames: int | None = None) -> Float[Array, "*batch T K D"]:
@@ -25,6 +27,7 @@ def zero_velocity(observed: Real[ArrayLike, "*batch S K D"], frames: int | None 
     return jnp.broadcast_to(past[..., -1:, :, :], shape)
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="frames")
 @on_any_mesh(item_axes=3)
 def constant_velocity(

@@ -14,6 +14,7 @@ from mhad_jax.core import metric as base
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, fence
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.motion.kernels.shapes import check_shapes, joint_weights, weighted
 
 _AVERAGED_AXES = {"sequence": (-2, -1), "frame": (-1,), "joint": (-2,)}
@@ -35,6 +36,7 @@ class Metric(base.Metric):
         is_root_relative: Each pose's `root` is subtracted first, whether that joint is masked or not.
         total: A quicker way to the kernel's sum over some axes, as `total(predictions, targets, weights, axes)`.
         arguments: The values of `takes`, which `evaluate` fills in.
+        program: A hash of what your kernel computes now, likewise, so that no earlier compilation stands in for it.
     """
 
     kernel: Callable[..., Any]
@@ -47,10 +49,13 @@ class Metric(base.Metric):
     root: int | None = None
     total: Callable[..., Array] | None = None
     arguments: tuple[tuple[str, Any], ...] = ()
+    program: str = ""
 
     def __post_init__(self) -> None:
         if not callable(self.kernel) or self.axes not in ("TK", "T", "") or (self.is_sampled and self.axes):
             raise InputError(f'the metric {self.name!r} needs a kernel, and axes of "TK", "T" or "" ("" if sampled)')
+        if not (isinstance(self.name, str) and isinstance(self.unit, str)):
+            raise InputError(f'the metric {self.name!r} needs text for its name and its unit; "" is no unit')
 
     def given(self, **values: Any) -> "Metric":
         """With those of the values that it takes."""
@@ -62,6 +67,7 @@ class Metric(base.Metric):
         return self.axes == "TK" and "joint_mask" not in self.takes
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames=("metric", "per"))
 @on_any_mesh(item_axes=3)
 def mean_error(metric: Metric, predictions: Array, targets: Array, joint_mask: Array | None, per: str) -> Array:

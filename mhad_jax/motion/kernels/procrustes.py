@@ -15,11 +15,13 @@ from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
 from mhad_jax.core.numerics import as_floats, fence, reduce_together
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.motion.kernels.shapes import check_coordinates, check_shapes, joint_weights, weighted
 
 Matrices = Float[Array, "D D *batch"]
 
 
+@takes_any_array
 @jax.jit
 @on_any_mesh(item_axes=2)
 def align(

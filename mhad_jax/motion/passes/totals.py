@@ -15,9 +15,10 @@ from mhad_jax.core.numerics import float_dtype
 from mhad_jax.core.parallel.devices import Placement, beside, has_float64, on_accelerator, own_settings, sent_to
 from mhad_jax.core.parallel.tiling import Rows, Shifted, run_tiles
 from mhad_jax.core.progress import progress_bar
+from mhad_jax.io.arrays import in_native_type
 from mhad_jax.motion.inputs.layouts import stated_axes
 from mhad_jax.motion.inputs.masks import Coverage
-from mhad_jax.motion.inputs.sequences import Sequences, in_native_type
+from mhad_jax.motion.inputs.sequences import Sequences
 from mhad_jax.motion.kernels.baselines import zero_velocity
 from mhad_jax.motion.kernels.errors import Metric, summed_error
 from mhad_jax.motion.passes.one_pass import PartSums, Wanted, sources_of, sum_and_sample, sum_errors, with_mask

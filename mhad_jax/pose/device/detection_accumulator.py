@@ -13,6 +13,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.numerics import as_floats
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.device import scoring
 from mhad_jax.pose.device.figures import with_faults
 from mhad_jax.pose.device.repeats import ROUNDING, SAME_NUMBER, are_other_detections, features_of
@@ -48,6 +49,7 @@ class DetectionAccumulator(SlotAccumulator):
         forms = _Record(whole, whole, form((len(chosen), 3), float), real, form((4,), float))
         return cls(*unused(capacity, "detections", forms, 2 + len(ROUNDING.relative)), chosen)
 
+    @takes_any_array
     @jax.jit
     @on_any_mesh()
     def update(

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Real, Shaped
 from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_field
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import takes_tensors
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.schema import Schema, load_schema
 
@@ -27,7 +27,7 @@ class LiccAccumulator(Accumulator):
     def empty(cls, schema: Schema | PathLike = "inclusive") -> "LiccAccumulator":
         return cls(Total.zeros((len(licc.Tally._fields),)), jnp.full(2, -jnp.inf, float), load_schema(schema))
 
-    @takes_tensors
+    @takes_any_array
     @jax.jit
     @on_any_mesh()
     def update(

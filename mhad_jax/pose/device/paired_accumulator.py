@@ -12,7 +12,7 @@ from mhad_jax.core.accumulation import Accumulator, Total, padding_mask, static_
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import ratio
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import takes_tensors
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.kernels import paired
 
 
@@ -52,7 +52,7 @@ class PairedAccumulator(Accumulator):
             _Settings(pck_threshold, pckh_threshold, auc_size, auc_steps),
         )
 
-    @takes_tensors
+    @takes_any_array
     @jax.jit
     @on_any_mesh()
     def update(

@@ -15,6 +15,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.numerics import as_floats, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.device.batches import TruthBatch
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, with_faults
 from mhad_jax.pose.device.pairs import Outcomes, match_people
@@ -72,6 +73,7 @@ class PoseAccumulator(SlotAccumulator):
         )
         return cls(*unused(capacity, "images", forms, 1 + len(ROUNDING.relative)), load_schema(schema), protocol)
 
+    @takes_any_array
     def update(
         self,
         truth: TruthBatch,

@@ -11,6 +11,7 @@ from mhad_jax.core.accumulation import padding_mask
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.checks.detections import LARGEST_NORMALISED
 from mhad_jax.pose.device.figures import NOT_FINITE, figures, raise_faults, with_faults
 from mhad_jax.pose.device.pairs import match_people
@@ -83,13 +84,12 @@ def score(
         InputError: The shapes do not fit or, outside `jit`, a flag is set.
     """
     check_labels(labels, category_index is not None)
-    if hasattr(keypoints, "detach"):
-        raise InputError("score takes JAX or NumPy arrays; for PyTorch tensors, use pose.Evaluator or pose.evaluate")
     protocol = Protocol.of(**options)
     with jax.debug_nans(False):
         return raise_faults(_score(labels, (index, keypoints, scores, mask, boxes, category_index), protocol), FAULTS)
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="protocol")
 @on_any_mesh()
 def _score(labels: Labels, arrays: tuple[Any, ...], protocol: Protocol) -> dict[str, Array]:

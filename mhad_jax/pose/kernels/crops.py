@@ -11,13 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, Real
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import takes_tensors
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.protocol import checked_size
 
 PADDING = 1.25
 
 
-@takes_tensors
+@takes_any_array
 def crop_boxes(
     boxes: Real[ArrayLike, "*batch 4"], input_size: Sequence[int] | str = (256, 192), padding: float = PADDING
 ) -> Float[Array, "*batch 4"]:
@@ -33,7 +33,7 @@ def crop_boxes(
     return _crop_boxes(boxes, checked_size(input_size), padding)
 
 
-@takes_tensors
+@takes_any_array
 def crop_to_image(
     keypoints: Real[ArrayLike, "*batch K C"],
     boxes: Real[ArrayLike, "*batch 4"],

@@ -17,7 +17,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.numerics import as_floats, fence, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import takes_tensors
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.protocol import checked_size
 from mhad_jax.pose.schema import Schema, load_schema
 
@@ -28,7 +28,7 @@ _STENCIL = np.arange(-2, 3, dtype=np.int32)
 _MAPS_AT_ONCE, _LEAST_RUN = 32, 16
 
 
-@takes_tensors
+@takes_any_array
 def decode_heatmaps(
     heatmaps: Real[ArrayLike, "*batch K H W"],
     input_size: Sequence[int] | str = (256, 192),
@@ -65,7 +65,7 @@ def decode_heatmaps(
     return _decode_heatmaps(heatmaps, size, method, blur_kernel)
 
 
-@takes_tensors
+@takes_any_array
 def decode_simcc(
     x: Real[ArrayLike, "*batch K X"], y: Real[ArrayLike, "*batch K Y"], split_ratio: float = 2.0
 ) -> Float[Array, "*batch K 3"]:
@@ -81,7 +81,7 @@ def decode_simcc(
     return _decode_simcc(x, y, split_ratio)
 
 
-@takes_tensors
+@takes_any_array
 @functools.partial(jax.jit, static_argnames=("schema", "shift"))
 @on_any_mesh(item_axes=3)
 def flip_average(
@@ -106,7 +106,7 @@ def flip_average(
     return (plain + (jnp.concatenate([back[..., :1], back[..., :-1]], -1) if shift else back)) / 2
 
 
-@takes_tensors
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="schema")
 @on_any_mesh(item_axes=2)
 def flip_average_simcc(

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Real, Shaped
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, ratio, reduce_together
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.schema import Schema, load_schema
 
 FIGURES = ("licc", "licc_intact_baseline", "licc_residual_ends", "licc_matched", "licc_all_keypoints", "licc_tie_share")
@@ -146,6 +147,7 @@ def paired_tally(
     return counts.reshape(-1, counts.shape[-1]).sum(0), confidence_range(values, found)
 
 
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="schema")
 @on_any_mesh()
 def licc(

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped, UInt32
 
 from mhad_jax.core.numerics import float_bits, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.kernels.lanes import NO_LANES, in_lanes, threshold_lanes
 from mhad_jax.pose.protocol import MAX_RESULTS, Protocol
 
@@ -35,6 +36,7 @@ def match_table(
     return _take_turns(float_bits(oks), threshold_lanes(oks, protocol), counted, crowd, scene, scenes, 32)
 
 
+@takes_any_array
 @jax.jit
 @on_any_mesh()
 def greedy_match(

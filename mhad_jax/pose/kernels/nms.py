@@ -14,7 +14,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.numerics import as_floats, fence, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import takes_tensors
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.kernels import sorting
 from mhad_jax.pose.kernels.crops import crop_boxes
 from mhad_jax.pose.kernels.detections import box_areas, measure
@@ -30,7 +30,7 @@ class Suppression(NamedTuple):
     undecided: Bool[Array, " N"]
 
 
-@takes_tensors
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="mode")
 @on_any_mesh(item_axes=2)
 def rescore(
@@ -83,7 +83,7 @@ def _sum_as_numpy(values: Array) -> Array:
     return _sum_in_turn(jnp.concatenate([lanes, values[..., count // 8 * 8 :]], -1))
 
 
-@takes_tensors
+@takes_any_array
 @functools.partial(jax.jit, static_argnames=("schema", "input_size", "soft", "max_results"))
 @on_any_mesh()
 def oks_nms(

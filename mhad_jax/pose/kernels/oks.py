@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Real
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, fence, reduce_together
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.protocol import SPACING
 
 Sigmas = Real[ArrayLike, " K"] | Sequence[ArrayLike]
@@ -25,6 +26,7 @@ def keypoint_similarity(offsets: tuple[Array, Array], area: Array, sigmas: Array
     return jnp.exp(-(jnp.square(offsets[0]) + jnp.square(offsets[1])) / variances / (area[..., None] + SPACING) / 2)
 
 
+@takes_any_array
 @jax.jit
 @on_any_mesh(item_axes=2)
 def oks(
@@ -68,6 +70,7 @@ def mean_similarity(
     return total / jnp.where(count == 0, len(sigmas), count).astype(total.dtype)
 
 
+@takes_any_array
 @jax.jit
 @on_any_mesh(item_axes=2)
 def oks_matrix(

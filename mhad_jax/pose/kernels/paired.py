@@ -15,14 +15,14 @@ from jaxtyping import Array, ArrayLike, Float, Real
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.numerics import as_floats, ratio, safe_sqrt
 from mhad_jax.core.parallel.meshes import on_any_mesh
-from mhad_jax.io.arrays import takes_tensors
+from mhad_jax.io.arrays import takes_any_array
 
 Poses = Real[ArrayLike, "*batch K _"]
 Sizes = Real[ArrayLike, "..."]
 Number = Float[Array, ""]
 
 
-@takes_tensors
+@takes_any_array
 @jax.jit
 @on_any_mesh()
 def pck(predicted: Poses, truth: Poses, size: Sizes, threshold: float = 0.05) -> Number:
@@ -46,7 +46,7 @@ def pckh(predicted: Poses, truth: Poses, head_size: Sizes, threshold: float = 0.
     return pck(predicted, truth, head_size, threshold)
 
 
-@takes_tensors
+@takes_any_array
 @functools.partial(jax.jit, static_argnames="steps")
 @on_any_mesh()
 def auc(predicted: Poses, truth: Poses, size: Sizes = 30.0, steps: int = 20) -> Number:
@@ -67,7 +67,7 @@ def epe(predicted: Poses, truth: Poses) -> Number:
     return nme(predicted, truth, 1.0)
 
 
-@takes_tensors
+@takes_any_array
 @jax.jit
 @on_any_mesh()
 def nme(predicted: Poses, truth: Poses, size: Sizes) -> Number:

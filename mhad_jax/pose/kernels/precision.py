@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from mhad_jax.core.numerics import ratio, take
 from mhad_jax.core.parallel.meshes import on_any_mesh
+from mhad_jax.io.arrays import takes_any_array
 from mhad_jax.pose.protocol import AREA_NAMES, RECALL_LEVELS, SPACING, Protocol
 
 SUMMARIES = tuple(f"{name}{part}" for name in ("ap", "ar") for part in ("", "50", "75", "_medium", "_large"))
@@ -67,6 +68,7 @@ class _Walked(NamedTuple):
     short_of_level: Array
 
 
+@takes_any_array
 @jax.jit
 @on_any_mesh()
 def precision_recall(
