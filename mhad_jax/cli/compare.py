@@ -39,7 +39,7 @@ def run(options: Options) -> None:
     manifest = read_manifest(options.manifest, options.files)
     if not manifest.submissions:
         raise InputError("name the submissions' files, or give --manifest")
-    outputs.check(options, manifest.inputs())
+    outputs.check(options, manifest.inputs(), [x for each in manifest.submissions for x in each.files.values()])
     failures = (_whole_table if manifest.test_sets else _one_test_set)(options, manifest)
     if failures:
         raise InputError("these could not be scored:" + "".join(f"\n  {reason}" for reason in failures))

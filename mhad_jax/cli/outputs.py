@@ -46,8 +46,8 @@ def define(options: Options, *others: str) -> None:
         options.text(name, _MEANINGS[name])
 
 
-def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
-    """Refuses outputs that could not be written, or that would replace an input."""
+def check(options: Options, more_inputs: Iterable[PathLike] = (), submissions: Iterable[PathLike] = ()) -> None:
+    """Refuses outputs that could not be written, or that would replace an input or be taken for one."""
     outputs = [Path(getattr(options, name)) for name in _MEANINGS if options.given(name)]
     given = [getattr(options, name) for name in (*INPUT_FILES, *INPUT_FOLDERS) if options.given(name)]
     inputs = [path for each in given for path in (each if isinstance(each, list) else [each])]
@@ -61,6 +61,10 @@ def check(options: Options, more_inputs: Iterable[PathLike] = ()) -> None:
 
             inputs += open_dataset(description).files()
     check_outputs(outputs, [*inputs, *options.files, *options.flag_files, *more_inputs])
+    for folder in (*options.values("predictions").values(), *options.files, *submissions):
+        for output in outputs:
+            if ".json" in map(str.lower, output.suffixes) and real_path(folder) in real_path(output).parents:
+                raise InputError(f"{output} is among the detections in {folder}; choose another output file")
     for output in filter(Path.exists, outputs):
         is_data = output.name == "checkpoint.json" or output.suffix in (".mat", ".zip", ".jpg", ".png")
         if is_data and any(real_path(folder) in real_path(output).parents for folder in inputs):

@@ -54,6 +54,10 @@ class Task(abc.ABC, Generic[Scored]):
         """What a bootstrap redraws; None if that is not known."""
 
     @property
+    def can_resample(self) -> bool:
+        return self.units is not None and self.units.size > 1
+
+    @property
     def baselines(self) -> dict[str, Any]:
         """Submissions that stand beside all others, by name."""
         return {}
@@ -95,6 +99,5 @@ class Task(abc.ABC, Generic[Scored]):
         """Takes the same submissions, but scores only the images or windows in a mask."""
 
     def scorecard(self, result: Scored, bootstrap: Bootstrap) -> Scorecard:
-        can_resample = bootstrap.resamples and self.units is not None and self.units.size > 1
-        samples = self.resample(result, bootstrap) if can_resample else {}
+        samples = self.resample(result, bootstrap) if bootstrap.resamples and self.can_resample else {}
         return Scorecard(self.scores(result), samples, result.settings, result.notes, result.devices)

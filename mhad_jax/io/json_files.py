@@ -20,6 +20,8 @@ from mhad_jax.io.arrays import ZIP_ERRORS, zip_members
 
 _PIECE_BYTES = 2**20
 _NOT_FINITE = re.compile(rb"(?:NaN|-?Infinity)(?=\s*[],}])")
+_LINE_SUFFIXES = (".jsonl", ".ndjson")
+_JSON_SUFFIXES = (".json", *_LINE_SUFFIXES)
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 
 
@@ -40,15 +42,16 @@ class JsonFile:
         if name.endswith(".zip"):
             with blame(path, *ZIP_ERRORS, problem="not a whole zip archive"), zipfile.ZipFile(file) as archive:
                 members = zip_members(archive)
+                members = {name: x for name, x in members.items() if name.lower().endswith(_JSON_SUFFIXES)} or members
                 if len(members) != 1:
-                    raise InputError(f"{path}: must hold one file; it has {first_few(members) or 'none'}")
+                    raise InputError(f"{path}: must hold one file of JSON; it has {first_few(members) or 'none'}")
                 ((name, member),) = members.items()
                 with archive.open(member) as stream:
                     self.content = self._spooled(_pieces(stream), limits.DECOMPRESSED_BYTES)
         else:
             with blame(path, EOFError, zlib_ng.error, problem="not a whole gzip file"):  # type: ignore[arg-type]
                 self.content = self._opened(file, compressed=name.endswith(".gz"))
-        self.by_line = PurePosixPath(name.lower().removesuffix(".gz")).suffix in (".jsonl", ".ndjson")
+        self.by_line = PurePosixPath(name.lower().removesuffix(".gz")).suffix in _LINE_SUFFIXES
 
     def decode(self, document: Any, line: Any = None) -> Any:
         """The file as the type `document`, or JSON Lines as a list of `line`. NaN and infinity are read as null."""

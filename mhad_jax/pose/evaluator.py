@@ -1,5 +1,6 @@
 """`Evaluator`: collects a loop's batches outside `jit`, and scores them all at the end."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -142,7 +143,7 @@ class Evaluator:
 def _for_each(ids: Any, count: int) -> Any:
     """One id stands for a whole batch."""
     ids = to_host(ids)
-    return np.repeat(ids, count) if ids is not None and np.size(ids) == 1 else ids
+    return np.repeat(np.asarray(ids), count) if ids is not None and math.prod(np.shape(ids)) == 1 else ids
 
 
 def _numbers(values: Any, count: int) -> np.ndarray:

@@ -31,6 +31,7 @@ class Inputs:
         is_scored: False for a detection on an image without labels, or of a category that is set aside.
         new_scores, ignored: What takes the place of the detections' scores and of who the ground truth ignores.
         is_blind: No guard may compare the detections with the labels, which are hidden.
+        given_truth: The same people with all their keypoints, though only the shared ones may be scored.
     """
 
     truth: GroundTruth
@@ -42,6 +43,7 @@ class Inputs:
     new_scores: np.ndarray | None = None
     ignored: np.ndarray | None = None
     is_blind: bool = False
+    given_truth: GroundTruth | None = None
 
     @classmethod
     def of(
@@ -52,14 +54,15 @@ class Inputs:
                 "evaluate takes a GroundTruth and then Predictions, as read_ground_truth and read_predictions give; "
                 f"got {type(truth).__name__} and {type(detections).__name__}"
             )
-        truth, ids = truth.with_shared_keypoints() if shared_keypoints else truth, detections.category_ids
+        ids = detections.category_ids
         image = truth.find_images(detections.image_ids, detections.file_names)
         category = np.zeros(len(image), np.int32) if ids is None else truth.categories.find(ids)
         is_scored = np.ones(len(image), bool) if truth.is_scored.all() else truth.is_scored[image]
         if ids is not None and len(truth.other_categories):
             set_aside = truth.other_categories.find(ids) >= 0
             category, is_scored = np.where(set_aside, 0, category), is_scored & ~set_aside
-        return cls(truth, detections, protocol, image, category, is_scored)
+        scored = truth.with_shared_keypoints() if shared_keypoints else truth
+        return cls(scored, detections, protocol, image, category, is_scored, given_truth=truth)
 
     def on_host(self) -> "Inputs":
         detections = self.detections.on_host()

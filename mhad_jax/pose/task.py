@@ -15,7 +15,7 @@ from mhad_jax.core.metric import Column
 from mhad_jax.core.parallel.devices import on_host
 from mhad_jax.core.results import Validation
 from mhad_jax.core.task import Task, Units
-from mhad_jax.pose.analysis.units import independent_units, video_units
+from mhad_jax.pose.analysis.units import FEWEST_UNITS, independent_units, one_holds_nearly_all, video_units
 from mhad_jax.pose.evaluation import evaluate_inputs
 from mhad_jax.pose.formats.reading import read_predictions
 from mhad_jax.pose.formats.validation import review
@@ -67,6 +67,14 @@ class PoseTask(Task[PoseResult]):
     def units(self) -> Units:
         return independent_units(self.truth, self.resample_by)
 
+    @property
+    def can_resample(self) -> bool:
+        return self.units.size > 1 and (self.units.name == "image" or not one_holds_nearly_all(self._unit_of_people))
+
+    @property
+    def _unit_of_people(self) -> np.ndarray:
+        return self.units.of_row[self.truth.image[~self.truth.ignored]]
+
     def sources(self) -> tuple[list[Any], Units]:
         return self.truth.images.ids.tolist(), self.units if self.resample_by else video_units(self.truth)
 
@@ -111,7 +119,14 @@ class PoseTask(Task[PoseResult]):
     def interval_note(self) -> str:
         if self.units.size == 1:
             return f"There are no intervals: there is only one {self.units.name} to resample."
-        return f"Intervals resample {self.units.size} units; each is one {self.units.name}."
+        if not self.can_resample:
+            return (
+                f"There are no intervals: one {self.units.name} holds nearly all of the people. If it is really "
+                "several videos, give the images a `video_id`, or state `resample_by` (--resample_by)."
+            )
+        peopled = len(np.unique(self._unit_of_people))
+        few = f" Only {peopled} hold people, so the intervals are too narrow." * (peopled < FEWEST_UNITS)
+        return f"Intervals resample {self.units.size} units; each is one {self.units.name}.{few}"
 
     def part(self, rows: np.ndarray) -> "PoseTask":
         truth = self.truth.select(np.flatnonzero(rows[self.truth.image]))

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,32 @@ def test_mmposes_folder(scores_of, tmp_path):
     for image in SAMPLE.image_ids:
         (folder / f"{name_of(image)}.json").write_text(json.dumps([written[i] for i in np.flatnonzero(image == IDS)]))
     assert scores_of(folder) == EXPECTED
+
+
+def test_the_folder_of_mmposes_demo(scores_of, write_json, command, tmp_path):
+    written = records(keypoints=POSES[..., :2], keypoint_scores=POSES[..., 2], bbox_score=SCORES)
+    (folder := tmp_path / "predictions").mkdir()
+    for image in SAMPLE.image_ids:
+        frame = {"meta_info": {}, "instance_info": [written[i] for i in np.flatnonzero(image == IDS)]}
+        (last := folder / f"results_{name_of(image)}.json").write_text(json.dumps(frame))
+    assert scores_of(folder)["ap"] == EXPECTED["ap"]
+    truth, before = write_json("gt.json", SAMPLE.coco_truth()), last.read_text()
+    for output in (last, folder / "scores.json"):
+        assert "among the" in command("pose", ground_truth=truth, predictions=folder, output=output, status=2)
+        assert "among the" in command("compare", folder, ground_truth=truth, output=output, status=2)
+    assert last.read_text() == before
+    last.write_text("{}")
+    with pytest.raises(InputError, match="not one image's file"):
+        pose.read_predictions(folder)
+
+
+def test_torchvisions_confidences_in_a_zip_with_a_readme(tmp_path):
+    flagged = np.concatenate([POSES[..., :2], np.ones_like(POSES[..., 2:])], -1)
+    written = records(image_id=IDS, keypoints=flagged, keypoints_scores=POSES[..., 2], score=SCORES)
+    with zipfile.ZipFile(tmp_path / "dt.zip", "w") as archive:
+        archive.writestr("README.txt", "Our model")
+        archive.writestr("dt.json", json.dumps(written))
+    np.testing.assert_array_equal(pose.read_predictions(tmp_path / "dt.zip").keypoints, POSES)
 
 
 def test_openposes_folder(scores_of, tmp_path):

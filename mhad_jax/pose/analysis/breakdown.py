@@ -51,7 +51,7 @@ def analyse(
     values = {name: (truth.image_fields if name in truth.whole_image_fields else truth.fields)[name] for name in names}
     field_groups = {name: subgroups.field_groups(name, values[name]) for name in names}
     bootstrap, units = Bootstrap(resamples, seed, confidence), independent_units(truth, resample_by)
-    counts, places = subgroups.limb_difference_groups(truth)
+    counts, places = subgroups.limb_difference_groups(matches.inputs.given_truth or truth)
     with_licc = result.metrics["licc"] is not None
     with on_host():
         tallies = limb_scores.tallies(matches) if with_licc else None

@@ -11,6 +11,7 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.results import defined
 from mhad_jax.pose.analysis.findings import Row
+from mhad_jax.pose.analysis.units import FEWEST_UNITS, one_holds_nearly_all
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.host import limb_scores
 from mhad_jax.pose.host.pairing import Matches, find_matches
@@ -21,7 +22,6 @@ from mhad_jax.pose.schema import RESIDUAL_ENDS
 
 _MOST_TEXT_VALUES = 200
 _MOST_NUMBERS = 12
-_FEWEST_UNITS = 5
 _SCORES = ("ap", "ap50", "ap75", "ar", "licc", "licc_intact_baseline")
 
 
@@ -68,8 +68,7 @@ class GroupScorer:
         blocks = [np.ones((1, units), np.int32), *self.bootstrap.counts(units)]
         samples = weighted_scores(matches, self.tallies, self.unit, blocks, people=people, images=images)
         scores = {name: defined(samples[name][0]) for name in _SCORES}
-        # Resampling so few tells nothing about the people who were not among them.
-        too_few = len(np.unique(self.unit[own_images])) < _FEWEST_UNITS
+        too_few = len(np.unique(own_units := self.unit[own_images])) < FEWEST_UNITS or one_holds_nearly_all(own_units)
         intervals = {
             name: None if value is None else (0.0, 1.0) if too_few else self.bootstrap.interval(samples[name][1:])
             for name, value in scores.items()
@@ -101,15 +100,22 @@ def field_groups(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
     given = [value for value in values if value is not None]
     if all(type(value) in (int, float) for value in given) and len(set(given)) > _MOST_NUMBERS:
         numbers = values.astype(float)
-        edges = np.unique(np.nanquantile(numbers, [0, 0.25, 0.5, 0.75, 1]))
-        quarter = np.where(np.isnan(numbers), -1, edges[1:-1].searchsorted(numbers, side="right"))
-        groups = {f"{edges[i]:.6g} to {edges[i + 1]:.6g}": quarter == i for i in range(len(edges) - 1)}
-        return groups | {_label(None): quarter < 0}
+        return _quarters(numbers) | {_label(None): np.isnan(numbers)}
     labels = np.array([_label(value) for value in values], object)
     distinct = sorted(set(labels), key=lambda label: (0, int(label), "") if label.isdecimal() else (1, 0, label))
     if len(distinct) > _MOST_TEXT_VALUES:
         raise InputError(f"the field {name!r} has {len(distinct)} values; the limit is {_MOST_TEXT_VALUES}")
     return {label: labels == label for label in distinct}
+
+
+def _quarters(numbers: np.ndarray) -> dict[str, np.ndarray]:
+    """A value that fills a whole quarter has a row of its own, and the others are cut again."""
+    edges = np.nanquantile(numbers, [0, 0.25, 0.5, 0.75, 1])
+    if len(common := np.unique(edges[1:][edges[1:] == edges[:-1]])):
+        others = np.where(np.isin(numbers, common), np.nan, numbers)
+        return {f"{x:.6g}": numbers == x for x in common} | ({} if np.isnan(others).all() else _quarters(others))
+    quarter = np.where(np.isnan(numbers), -1, edges[1:-1].searchsorted(numbers, side="right"))
+    return {f"{edges[i]:.6g} to {edges[i + 1]:.6g}": quarter == i for i in range(4)}
 
 
 def _label(value: Any) -> str:

@@ -10,7 +10,8 @@ from mhad_jax.core.errors import InputError
 from mhad_jax.core.task import Units
 from mhad_jax.pose.ground_truth import GroundTruth
 
-_FEWEST_VIDEOS = 4
+FEWEST_UNITS = 5  # Resampling fewer tells little about the people who were not among them.
+_FEWEST_VIDEOS, _LARGEST_SHARE = 4, 0.9
 
 
 def independent_units(truth: GroundTruth, by: str | None = None) -> Units:
@@ -38,6 +39,11 @@ def video_units(truth: GroundTruth) -> Units:
         folders = independent_units(truth, "folder")
         return folders if folders.size >= _FEWEST_VIDEOS else units
     return units
+
+
+def one_holds_nearly_all(unit_of_people: np.ndarray) -> bool:
+    """Resamples then hardly differ, however many other units there are."""
+    return bool(np.bincount(unit_of_people, minlength=1).max() > _LARGEST_SHARE * len(unit_of_people))
 
 
 def _has(truth: GroundTruth, field: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mhad_jax.core.errors import InputError, first_few
 from mhad_jax.io.ids import IdIndex
-from mhad_jax.pose.checks.boxes import are_corners, extents
+from mhad_jax.pose.checks.boxes import are_corners, extents, other_form
 from mhad_jax.pose.inputs import Inputs, Sample
 from mhad_jax.pose.predictions import BOX_FORMAT_HELP
 
@@ -71,11 +71,14 @@ def sample_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
                 f"{inputs.detections.source}: its boxes are at most {LARGEST_NORMALISED} wide, though the poses are in "
                 "pixels; give them in pixels, or leave them out"
             )
-        if not (boxes[:, 2:] < boxes[:, :2]).any() and are_corners(boxes, extents(poses, poses[..., 0] > 0)):
+        if form := other_form(boxes, poses):
+            yield f"{inputs.detections.source}: its boxes look like {form}; convert them to x, y, width and height"
+        elif not (boxes[:, 2:] < boxes[:, :2]).any() and are_corners(boxes, extents(poses, poses[..., 0] > 0)):
             yield f"{inputs.detections.source}: its boxes look like two corners; {BOX_FORMAT_HELP}"
     values = np.concatenate([sample.keypoints[..., 0], sample.keypoints[..., 1]])
-    unfound = np.count_nonzero((values == 0) | (values == -1))  # Where models put a keypoint that they did not find.
-    small, found = np.count_nonzero(np.abs(values) <= LARGEST_NORMALISED) - unfound, values.size - unfound
+    # Models put a keypoint that they did not find at 0, at -1, or at some value far below.
+    is_found = (values != 0) & (values != -1) & (values != values.min(initial=0))
+    small, found = np.count_nonzero(is_found & (np.abs(values) <= LARGEST_NORMALISED)), np.count_nonzero(is_found)
     if found and small / found >= 0.9 and (inputs.is_blind or inputs.truth.is_in_pixels):
         yield (
             f"{inputs.detections.source}: the coordinates lie around 0 to 1, but {inputs.truth.source} is in pixels; "

@@ -1,5 +1,9 @@
 """Ground truth whose areas or boxes cannot belong to its keypoints."""
 
+import math
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from mhad_jax.core.errors import InputError
@@ -28,3 +32,20 @@ def check_sizes(points: np.ndarray, areas: np.ndarray, boxes: np.ndarray, people
         )
     if are_corners(boxes, own):
         raise InputError(f"{source}: its boxes look like two corners; COCO's are x, y, width and height")
+
+
+@np.errstate(over="ignore")
+def check_large_areas(areas: np.ndarray, boxes: np.ndarray, image_sizes: Iterable[Any], source: str) -> None:
+    """Two slips of converters that make most areas larger than their boxes, and so every pose look better."""
+    areas, boxes = (each[:: -(-len(areas) // _SAMPLED_PEOPLE) or 1] for each in (areas, boxes))
+    too_large, most = areas > 1.2 * boxes[:, 2:].prod(1), max(3, len(areas) / 2)
+    if too_large.sum() <= most:
+        return
+    of_images = {math.prod(size) for size in image_sizes if all(isinstance(side, int | float) for side in size)}
+    slips = {
+        "its box's right edge times its bottom one": np.isclose(areas, (boxes[:, :2] + boxes[:, 2:]).prod(1), 1e-3),
+        "that of a whole image": np.isin(areas, list(of_images)),
+    }
+    for slip, fits in slips.items():
+        if (too_large & fits).sum() > most:
+            raise InputError(f"{source}: each area is {slip}; {BOX_AREA_HELP}")

@@ -40,18 +40,25 @@ def slip_problems(inputs: Inputs, sample: Sample) -> Iterator[str]:
     if not len(row) or (as_given := hits(given)) > len(image) / 2:
         return
     enough = min(_ENOUGH_HITS, len(image)) + 4 * as_given
+    anywhere = hits(given, np.ones(len(row), bool)) if len(truth.categories) > 1 else as_given
     with contextlib.suppress(InputError):
         by_name = find_by_name(truth.image_fields.get("file_name"), inputs.detections.image_ids[inputs.sampled_rows])
-        if by_name is not None and _hits(truth, given, *_pairs(truth, by_name)) >= enough:
+        if by_name is not None and _hits(truth, given, *_pairs(truth, by_name)) >= enough + 4 * (anywhere - as_given):
             yield f"{source}: the poses fit the images whose file names are their ids; give each a `file_name`"
     if hits(given[..., ::-1]) >= enough:
         yield f"{source}: x and y look swapped, since the poses fit {truth.source} that way and not as they are"
     count, width = sample.keypoints.shape[1:]
-    if hits(sample.keypoints.reshape(-1, width, count).swapaxes(1, 2)[:, inputs.chosen_keypoints, :2]) >= enough:
-        yield f"{source}: each pose looks like all its x values and then all its y values; give x and y point by point"
+    flat = sample.keypoints.reshape(-1, count * width)
+    arrangements = {
+        "all its x values and then all its y values": flat.reshape(-1, width, count).swapaxes(1, 2)[..., :2],
+        "all its x, y pairs and then all its confidences": flat[:, : 2 * count].reshape(-1, count, 2),
+        "a confidence before each x and y": sample.keypoints[..., -2:],
+    }
+    for arrangement, poses in arrangements.items():
+        if hits(poses[:, inputs.chosen_keypoints]) >= enough:
+            yield f"{source}: each pose looks like {arrangement}; give x, y and confidence point by point"
     if len(truth.categories) > 1 and not as_given:
         # A model that only confuses categories has no such pattern.
-        anywhere = hits(given, np.ones(len(row), bool))
         shifted = max(hits(given, category[row] + shift == truth.category[person]) for shift in (-1, 1))
         if shifted >= max(2 * _ENOUGH_HITS, 0.95 * anywhere):
             yield f"{source}: the poses fit people of the next category in {truth.source}; is category_id off by one?"

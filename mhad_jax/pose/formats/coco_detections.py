@@ -18,11 +18,12 @@ Record = TypeVar("Record")
 
 
 class DetectionRecord(PoseRecord, gc=False):
-    """MMPose calls the confidences `keypoint_scores`, and transformers `scores`. Ultralytics adds `file_name`."""
+    """MMPose, torchvision and transformers each have a name for the confidences. Ultralytics adds `file_name`."""
 
     score: float | None = None
     wholebody_score: float | None = None
     keypoint_scores: msgspec.Raw = ABSENT
+    keypoints_scores: msgspec.Raw = ABSENT
     scores: msgspec.Raw = ABSENT
     file_name: msgspec.Raw = ABSENT
 
@@ -82,7 +83,7 @@ def _keypoints(records: Sequence[DetectionRecord], per_point: int | None, with_p
         raise InputError(f"{source}: detection 0 (counting from 0): `keypoints` is not a list of numbers")
     lists = records_of.keypoint_lists(width, per_point, with_parts)
     keypoints = Field(source, "detection", "keypoints").table(rows, width, lists)
-    for name in ("keypoint_scores", "scores"):
+    for name in ("keypoint_scores", "keypoints_scores", "scores"):
         if all(records_of.is_absent(getattr(record, name)) for record in (records[0], records[-1])):
             continue
         confidences = [getattr(record, name) for record in records]
@@ -90,10 +91,8 @@ def _keypoints(records: Sequence[DetectionRecord], per_point: int | None, with_p
         if width in (2 * count, 3 * count):
             table = Field(source, "detection", name).table(confidences, count, (1, 2, 1 + count))
             return np.concatenate([keypoints.reshape(len(rows), count, -1)[..., :2], table[..., None]], -1)
-        if name == "keypoint_scores":
-            raise InputError(
-                f"{source}: `keypoint_scores` has {count} numbers, which do not fit {width} in `keypoints`"
-            )
+        if name != "scores":
+            raise InputError(f"{source}: `{name}` has {count} numbers, which do not fit {width} in `keypoints`")
     return keypoints.reshape(len(rows), -1, per_point) if per_point and not width % per_point else keypoints
 
 

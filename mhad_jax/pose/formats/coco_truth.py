@@ -12,6 +12,7 @@ from mhad_jax.core.files import PathLike, unchanged
 from mhad_jax.io.ids import IdIndex, as_ids
 from mhad_jax.io.json_files import JsonFile
 from mhad_jax.io.json_numbers import count_numbers
+from mhad_jax.pose.checks.labels import check_large_areas
 from mhad_jax.pose.formats import coco_records as records_of
 from mhad_jax.pose.formats.coco_records import SWAP_HINT, Field, Id, PoseRecord
 from mhad_jax.pose.ground_truth import GroundTruth
@@ -28,6 +29,8 @@ class Annotation(PoseRecord, gc=False):
 class Image(msgspec.Struct, gc=False):
     id: Id
     file_name: Any = None
+    width: Any = None
+    height: Any = None
     video_id: Any = None
     vid_id: Any = None
     is_labeled: bool | float | None = None
@@ -131,6 +134,7 @@ def ground_truth_of(
         track_ids=None if tracks.count(None) == len(tracks) else tracks,
         source=source,
     )
+    check_large_areas(truth.areas, truth.boxes, ((image.width, image.height) for image in file.images), source)
     return dataclasses.replace(
         truth,
         body_keypoints=len(load_schema("coco")) if with_parts else None,

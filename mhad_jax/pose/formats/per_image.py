@@ -13,6 +13,7 @@ from mhad_jax.pose.formats.coco_detections import DetectionRecord, predictions_o
 from mhad_jax.pose.predictions import Predictions
 
 _NAME, _HIDDEN = re.compile(r"(.+)\.json(?:\.gz)?", re.I), re.compile(r"(^|/)\.")
+_DEMO_PREFIX = re.compile(r"(?<![^/])results_(?=[^/]+$)")
 _OPENPOSE_SCHEMAS = {25: "body25", 18: "openpose18"}
 
 
@@ -27,9 +28,10 @@ class _Person(msgspec.Struct, gc=False):
 
 
 class _Frame(msgspec.Struct, gc=False):
-    """OpenPose's."""
+    """OpenPose's has `people`. MMPose's demo scripts write `instance_info`, in a file named `results_*`."""
 
-    people: list[_Person]
+    people: list[_Person] | None = None
+    instance_info: list[_Instance] | None = None
 
 
 def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Predictions:
@@ -43,6 +45,11 @@ def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Pre
     if not paths:
         raise InputError(f"{folder}: holds no .json file")
     files = {path: JsonFile(path, mapped=False).decode(list[_Instance] | _Frame) for path in paths}
+    for path, file in files.items():
+        if isinstance(file, _Frame) and file.people is None:
+            if file.instance_info is None:
+                raise InputError(f"{path}: holds no `people` or `instance_info`, so it is not one image's file")
+            files[path], paths[path] = file.instance_info, _DEMO_PREFIX.sub("", paths[path])
     from_openpose = {isinstance(file, _Frame) for file in files.values()}
     if len(from_openpose) > 1:
         raise InputError(f"{folder}: holds both OpenPose's files and others")
@@ -50,7 +57,9 @@ def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Pre
     for path, file in files.items():
         if isinstance(file, _Frame):
             name = paths[path].removesuffix("_keypoints")
-            records += (DetectionRecord(name, keypoints=each.pose_keypoints_2d, score=0.0) for each in file.people)
+            records += (
+                DetectionRecord(name, keypoints=each.pose_keypoints_2d, score=0.0) for each in file.people or ()
+            )
         elif any(each.image_id is not None for each in file):
             raise InputError(f"{path}: has image ids, so it is not one image's file; name the file and not its folder")
         else:
