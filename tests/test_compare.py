@@ -126,25 +126,31 @@ def test_the_command_keeps_the_scores_of_the_others(write_json, command, tmp_pat
 @pytest.mark.slow
 @pytest.mark.parametrize("one_dies", [False, True])
 def test_workers_give_what_one_process_does(one_dies, write_json, command, tmp_path):
-    samples = [synthetic_poses(20, results_per_image=4, model_seed=seed) for seed in range(3)]
+    samples = [synthetic_poses(20, results_per_image=4, model_seed=seed) for seed in range(11)]
     files = [write_json(f"m{i}.json", each.coco_results()) for i, each in enumerate(samples)]
     files.insert(1, write_json("bad.json", [{"image_id": 1}]))
     flags = "compare", f"--ground_truth={write_json('gt.json', samples[0].coco_truth())}", "--resamples=100", *files
     script = f"""
 import os, sys
-from mhad_jax.cli import main, workers
-workers._LEAST_BYTES, plain = 0, workers._score
-def noted(name):
-    open("pids", "a").write(f"{{os.getpid()}} ")
-    return os._exit(9) if {one_dies} and name == "m1" else plain(name)
-workers._score = noted
+from mhad_jax.cli import main, read_ahead
+from mhad_jax.io import coco_detections
+read_ahead._LEAST_BYTES, parent, plain = 0, os.getpid(), coco_detections.columns_of
+def noted(records, path, *rest):
+    with open("log", "a") as log:
+        print("parent" if os.getpid() == parent else "jax" if "jax" in sys.modules else "worker", file=log)
+    return os._exit(9) if {one_dies} and "m1." in path and os.getpid() != parent else plain(records, path, *rest)
+coco_detections.columns_of = noted
 main.run_and_exit()
 """
     finished = python("-c", script, *flags, "--output=forked.json", cwd=tmp_path)
     command(*flags, output=tmp_path / "plain.json", status=2)
     assert finished.returncode == 2 and "Traceback" not in finished.stderr and "bad.json" in finished.stderr
-    assert len(set((tmp_path / "pids").read_text().split())) >= 2
     assert (tmp_path / "forked.json").read_text() == (tmp_path / "plain.json").read_text()
+    readers = (tmp_path / "log").read_text().split()
+    assert readers.count("parent") > 1 if one_dies else sorted(readers) == ["parent"] + ["worker"] * 12
+    single = python("-c", script, "pose", flags[1], f"--predictions={files[0]}", cwd=tmp_path)
+    assert single.stdout == command("pose", flags[1], predictions=files[0])
+    assert (tmp_path / "log").read_text().split()[len(readers) :] == ["worker"]
 
 
 @pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs fork and two cores")
@@ -154,15 +160,15 @@ def test_workers_end_when_the_command_is_killed(write_json):
     files = [write_json(f"m{i}.json", sample.coco_results()) for i in range(2)]
     script = """
 import os, signal, time
-from mhad_jax.cli import main, workers
+from mhad_jax.cli import main, read_ahead
 parent = os.getpid()
 os.register_at_fork(after_in_child=lambda: signal.alarm(15))  # So that a fault here fails, and does not hang.
-def stuck(name):
+def stuck(path, scratch):
     os.kill(parent, 9)
     time.sleep(10)
     print("outlived", flush=True)
     os._exit(0)
-workers._LEAST_BYTES, workers._score = 0, stuck
+read_ahead._LEAST_BYTES, read_ahead._parse = 0, stuck
 main.run_and_exit()
 """
     finished = python("-c", script, "compare", f"--ground_truth={write_json('gt.json', sample.coco_truth())}", *files)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mhad_jax.cli import motion_data, outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
-from mhad_jax.cli.workers import in_workers
+from mhad_jax.cli.read_ahead import ReadAhead, read_ahead
 from mhad_jax.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,12 +40,23 @@ def run(options: Options) -> None:
     if not manifest.submissions:
         raise InputError("name the submissions' files, or give --manifest")
     outputs.check(options, manifest.inputs(), [x for each in manifest.submissions for x in each.files.values()])
-    failures = (_whole_table if manifest.test_sets else _one_test_set)(options, manifest)
+    of_poses = [each.name for each in manifest.test_sets if each.kind == "pose"] + [""] * bool(options.ground_truth)
+    detections = [each.files[name] for name in of_poses for each in manifest.submissions if name in each.files]
+    in_threads = _resamples(options, manifest) > 0 and bool(manifest.test_sets or not options.report)
+    with read_ahead(detections, in_threads=in_threads) as ahead:
+        # For the whole table, it is not yet known which scores are in the cache.
+        ahead.start(detections if options.fresh or not manifest.test_sets else ())
+        failures = (_whole_table if manifest.test_sets else _one_test_set)(options, manifest, ahead)
     if failures:
         raise InputError("these could not be scored:" + "".join(f"\n  {reason}" for reason in failures))
 
 
-def _whole_table(options: Options, manifest: "Manifest") -> list[str]:
+def _resamples(options: Options, manifest: "Manifest") -> int:
+    """The whole table has intervals only on request."""
+    return options.resamples if options.intervals or options.given("resamples") or not manifest.test_sets else 0
+
+
+def _whole_table(options: Options, manifest: "Manifest", ahead: ReadAhead) -> list[str]:
     flags = "ground_truth", "show_labels", "resample_by", *pose_data.FLAGS, *motion_data.FLAGS
     options.forbid(flags, "with a manifest that has test sets; set it there")
     is_all_pose = all(each.kind == "pose" for each in manifest.test_sets)
@@ -56,19 +67,19 @@ def _whole_table(options: Options, manifest: "Manifest") -> list[str]:
     folder = None if options.fresh else runtime.private_cache()
     board = score_manifest(
         manifest,
-        resamples=options.resamples if options.intervals or options.given("resamples") else 0,
+        resamples=_resamples(options, manifest),
         seed=options.seed,
         confidence=options.confidence,
         ranked=options.order == "score",
         cache=folder and folder / "scores",
-        mapper=in_workers if is_all_pose else map,
+        mapper=ahead.map,
     )
     tables = board_tables.tables(board)
     outputs.publish(options, board, outputs.BOARD_HEADING, tables, tables[:1])
     return [reason for own in board.failures.values() for reason in own.values()]
 
 
-def _one_test_set(options: Options, manifest: "Manifest") -> list[str]:
+def _one_test_set(options: Options, manifest: "Manifest", ahead: ReadAhead) -> list[str]:
     options.forbid(_FOR_THE_TABLE, "without test sets in the manifest")
     options.forbid(() if options.report else ("show_labels", "fields"), "without --report")
     if not (options.ground_truth or options.data or options.targets):
@@ -95,8 +106,9 @@ def _one_test_set(options: Options, manifest: "Manifest") -> list[str]:
         task = task if options.ground_truth else test_set.varied(task, {"by_joint": True, "per_sequence": True})
         scored = {each.name: (test_set.varied(task, each.settings_for(test_set)), each.files[""]) for each in listed}
         drawn = sections.ComparisonReport(options.show_labels or bool(options.photographs), options.photographs, scored)
-    mapper: Any = in_workers if options.ground_truth else map
-    outcomes = scorecards_of(test_set, task, listed, bootstrap, mapper=mapper, on_result=drawn.add if drawn else None)
+    outcomes = scorecards_of(
+        test_set, task, listed, bootstrap, mapper=ahead.map, on_result=drawn.add if drawn else None
+    )
     comparison = rank(task, outcomes, bootstrap).with_details({each.name: each.details for each in listed})
     outputs.publish(
         *(options, comparison, comparison_tables.heading(comparison), comparison_tables.tables(comparison)),

@@ -4,6 +4,7 @@ import dataclasses
 
 from mhad_jax.cli import outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
+from mhad_jax.cli.read_ahead import read_ahead
 
 
 def define(options: Options) -> None:
@@ -23,11 +24,14 @@ def define(options: Options) -> None:
 def run(options: Options) -> None:
     options.require("ground_truth", "predictions")
     outputs.check(options)
-    distributed = runtime.start(options, accelerators="if asked")
+    with read_ahead([options.predictions]) as ahead:
+        ahead.start([options.predictions])
+        distributed = runtime.start(options, accelerators="if asked")
+        task = dataclasses.replace(pose_data.test_set(options).task(), distributed=distributed)
+        result = task.score(ahead.opened(options.predictions))
     from mhad_jax import pose
     from mhad_jax.report.tables import pose as pose_tables
 
-    result = dataclasses.replace(pose_data.test_set(options).task(), distributed=distributed).score(options.predictions)
     runtime.leave_cluster()
     if not runtime.is_writer():
         return

@@ -19,7 +19,8 @@ from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
 from mhad_jax.data.dataset import Contents, Dataset, Split
 from mhad_jax.data.windows import Name, Recording, Signature
-from mhad_jax.io.arrays import ZIP_ERRORS, read_mat
+from mhad_jax.io.archives import ZIP_ERRORS
+from mhad_jax.io.arrays import read_mat
 from mhad_jax.motion.skeleton import Skeleton
 
 # The joint order is not the Kinect SDK's.

@@ -4,9 +4,8 @@ import functools
 import math
 import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, cast
 
 import jax
@@ -19,8 +18,8 @@ from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel.devices import accelerators, on_accelerator, own_settings
 from mhad_jax.core.parallel.meshes import Function
 from mhad_jax.core.parallel.tiling import aligned
+from mhad_jax.io.archives import ZIP_ERRORS, zip_members
 
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 _NPY_ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError, OverflowError, MemoryError)
 _NPY_PROBLEM = "not a whole NumPy file of numbers; pickles and object arrays are never loaded"
 
@@ -102,12 +101,6 @@ def read_array(path: PathLike, role: str, *, flags: bool = False) -> np.ndarray:
         f"{path}: arrays are read from .npy, .npz and .mat files only; pickles are never loaded, so "
         "load yours where you trust it and use numpy.save"
     )
-
-
-def zip_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """An archive's files by name, without the hidden ones that macOS adds."""
-    files = (member for member in archive.infolist() if not member.is_dir())
-    return {member.filename: member for member in files if not PurePosixPath(member.filename).name.startswith(".")}
 
 
 def read_npz(path: PathLike, role: str | None = None) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ from zlib_ng import gzip_ng, zlib_ng
 from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
-from mhad_jax.io.arrays import ZIP_ERRORS, zip_members
+from mhad_jax.io.archives import ZIP_ERRORS, zip_members
 
 _PIECE_BYTES = 2**20
 _NOT_FINITE = re.compile(rb"(?:NaN|-?Infinity)(?=\s*[],}])")

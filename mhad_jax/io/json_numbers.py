@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import simdjson
 
-from mhad_jax.core.parallel.tiling import aligned_empty
+from mhad_jax.core.alignment import aligned_empty
 
 # No coordinate has these values. Finding the first after every row shows that all rows have one length.
 _ROW_END, _NULL = -1.2345e307, -1.2346e307

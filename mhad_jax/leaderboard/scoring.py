@@ -18,8 +18,8 @@ from mhad_jax.leaderboard.manifest import Manifest, Submission, read_manifest
 from mhad_jax.leaderboard.test_sets import PoseTestSet, TestSet
 
 Outcomes = dict[str, Scorecard | InputError]
-# As `map` is, for a function and the paths that it will read by name.
-Mapper = Callable[[Callable[[str], Any], Mapping[str, Any]], Iterable[Any]]
+# As `map` is, for a function of a name and a path, and a list of each. It may open the paths first.
+Mapper = Callable[[Callable[[str, Any], Any], list[str], list[Any]], Iterable[Any]]
 
 
 def score_manifest(
@@ -133,12 +133,12 @@ def scorecards_of(
         if cache and fingerprint and (card := scorecards.load(cache[0], fingerprint.key)):
             outcomes[name] = card
 
-    def score(name: str) -> Scorecard | InputError:
+    def score(name: str, submission: Any) -> Scorecard | InputError:
         own = test_set.varied(task, settings.get(name, {}))
-        return comparison.scorecard_of(own, name, paths[name], bootstrap, on_result)
+        return comparison.scorecard_of(own, name, submission, bootstrap, on_result)
 
     unscored = {name: path for name, path in paths.items() if name not in outcomes}
-    for name, outcome in zip(unscored, (map if on_result else mapper)(score, unscored), strict=True):
+    for name, outcome in zip(unscored, mapper(score, list(unscored), list(unscored.values())), strict=True):
         outcomes[name] = outcome
         fingerprint = prints.get(name)
         if (

@@ -21,7 +21,6 @@ from mhad_jax.io.ids import as_ids
 from mhad_jax.pose.schema import BUILT_IN, Schema, load_schema
 
 BoxFormat = Literal["xywh", "xyxy"]
-BOX_FORMAT_HELP = "state `box_format` (--box_format): xyxy for two corners, or xywh for x, y, width and height"
 NPZ_FORMAT_VERSION = 1
 COLUMNS = ("image_ids", "keypoints", "scores", "boxes", "category_ids", "whole_scores", "file_names")
 _NUMBERS = ("keypoints", "scores", "whole_scores", "boxes")

@@ -3,8 +3,8 @@ import pytest
 from references import compilations, joint_errors
 
 from mhad_jax import InputError, motion
+from mhad_jax.core.alignment import aligned_empty
 from mhad_jax.core.parallel import tiling
-from mhad_jax.core.parallel.tiling import aligned_empty
 from mhad_jax.data import utd_mhad
 
 METRICS = ["mse", "mpjpe", "pa_mpjpe"]

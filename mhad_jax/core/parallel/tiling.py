@@ -14,9 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from mhad_jax.core.alignment import ALIGNMENT, aligned_empty
 from mhad_jax.core.parallel.devices import Placement
 
-_ALIGNMENT = 64
 _TILES_IN_FLIGHT = 3
 _SMALLEST_SIZE = 256
 _COPIED_BYTES = 2**15  # JAX copies so little sooner than we could align it.
@@ -56,14 +56,14 @@ class Rows:
         return unchanged and self.array.flags.c_contiguous
 
     def is_shared_from(self, start: int) -> bool:
-        return self.is_as_stored and (self.array.ctypes.data + start * self.array.strides[0]) % _ALIGNMENT == 0
+        return self.is_as_stored and (self.array.ctypes.data + start * self.array.strides[0]) % ALIGNMENT == 0
 
     def shifted(self, start: int, size: int) -> Shifted | None:
         """None if the rows are shared as they are, or cannot be even so."""
         array, row = self.array, math.prod(self.array.shape[1:])
-        if not (self.is_as_stored and array.flags.aligned) or size * array.strides[0] % _ALIGNMENT:
+        if not (self.is_as_stored and array.flags.aligned) or size * array.strides[0] % ALIGNMENT:
             return None
-        lead = (array.ctypes.data + start * array.strides[0]) % _ALIGNMENT // array.itemsize
+        lead = (array.ctypes.data + start * array.strides[0]) % ALIGNMENT // array.itemsize
         if not 0 < lead <= start * row:
             return None
         return Shifted(array.reshape(-1)[start * row - lead : (start + size) * row], (size, *array.shape[1:]))
@@ -81,13 +81,6 @@ class Rows:
         if self.scale != 1:
             tile *= self.scale
         return tile
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    offset = -memory.ctypes.data % _ALIGNMENT
-    return memory[offset : offset + size].view(dtype).reshape(shape)
 
 
 def padded(array: np.ndarray, size: int) -> np.ndarray:

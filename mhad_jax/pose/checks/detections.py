@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from mhad_jax.core.errors import InputError, first_few
+from mhad_jax.io.coco_records import BOX_FORMAT_HELP
 from mhad_jax.io.ids import IdIndex
 from mhad_jax.pose.checks.boxes import are_corners, extents, other_form
 from mhad_jax.pose.inputs import Inputs, Sample
-from mhad_jax.pose.predictions import BOX_FORMAT_HELP
 
 # Normalised coordinates may stray a little outside the image.
 LARGEST_NORMALISED = 2

@@ -9,12 +9,12 @@ import numpy as np
 
 from mhad_jax.core.errors import InputError, first_few
 from mhad_jax.core.files import PathLike, unchanged
+from mhad_jax.io import coco_records as records_of
+from mhad_jax.io.coco_records import SWAP_HINT, Field, Id, PoseRecord
 from mhad_jax.io.ids import IdIndex, as_ids
 from mhad_jax.io.json_files import JsonFile
 from mhad_jax.io.json_numbers import count_numbers
 from mhad_jax.pose.checks.labels import check_large_areas
-from mhad_jax.pose.formats import coco_records as records_of
-from mhad_jax.pose.formats.coco_records import SWAP_HINT, Field, Id, PoseRecord
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.schema import SCHEMA_HELP, AreaSource, Schema, load_schema, schema_for_names
 

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from mhad_jax.core.errors import InputError
+from mhad_jax.io.coco_detections import DetectionRecord, columns_of
 from mhad_jax.io.json_files import JsonFile
-from mhad_jax.pose.formats.coco_detections import DetectionRecord, predictions_of
 from mhad_jax.pose.predictions import Predictions
 
 _NAME, _HIDDEN = re.compile(r"(.+)\.json(?:\.gz)?", re.I), re.compile(r"(^|/)\.")
@@ -66,8 +66,10 @@ def read_folder(folder: Path, schema: Any = None, box_format: Any = None) -> Pre
             records += (_scored(each, path, paths[path]) for each in file)
     names = [record.image_id for record in records]
     if from_openpose == {False}:
-        return predictions_of(records, str(folder), schema=schema, box_format=box_format or "xyxy", file_names=names)
-    poses = predictions_of(records, str(folder)).keypoints
+        columns = columns_of(records, str(folder), box_format := box_format or "xyxy")
+        columns["file_names"] = names
+        return Predictions(**columns, schema=schema, box_format=box_format)
+    poses = Predictions(**columns_of(records, str(folder))).keypoints
     # OpenPose's files have no score for a person, so the mean confidence stands in.
     scores = poses[..., -1].mean(1, dtype=np.float64) if records else []
     schema = schema or _OPENPOSE_SCHEMAS.get(poses.shape[1])

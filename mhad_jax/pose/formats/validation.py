@@ -8,12 +8,13 @@ import numpy as np
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.results import Validation
+from mhad_jax.io import coco_detections, coco_records
+from mhad_jax.io.coco_detections import DetectionRecord
+from mhad_jax.io.coco_records import Field, Id
 from mhad_jax.io.json_files import JsonFile
 from mhad_jax.io.json_numbers import count_numbers
 from mhad_jax.pose.checks.detections import all_problems
-from mhad_jax.pose.formats import coco_detections, coco_records, coco_truth
-from mhad_jax.pose.formats.coco_detections import DetectionRecord
-from mhad_jax.pose.formats.coco_records import Field, Id
+from mhad_jax.pose.formats import coco_truth
 from mhad_jax.pose.formats.reading import read_predictions
 from mhad_jax.pose.ground_truth import GroundTruth
 from mhad_jax.pose.inputs import Inputs
@@ -78,9 +79,8 @@ def _read(path: PathLike, listing: GroundTruth, options: dict[str, Any]) -> tupl
         problems: list[str] = []
         try:
             records = _decode_each(coco_detections.detection_records(JsonFile(path), msgspec.Raw), str(path), problems)
-            mended = coco_detections.predictions_of(
-                _mended(records, listing, str(path), problems), str(path), **options
-            )
+            whole = _mended(records, listing, str(path), problems)
+            mended = Predictions(**coco_detections.columns_of(whole, str(path), options.get("box_format")), **options)
         except InputError:
             mended = None
         return mended, problems or [str(error)]

@@ -1,5 +1,10 @@
-"""Reading detections from COCO's results format, and the variations on it that tools write."""
+"""Reading detections from COCO's results format, and the variations on it that tools write.
 
+Nothing here imports JAX, so that a command can parse files while JAX starts.
+"""
+
+import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -7,12 +12,10 @@ import msgspec
 import numpy as np
 
 from mhad_jax.core.errors import InputError
-from mhad_jax.io.ids import IdIndex, as_ids
+from mhad_jax.io import coco_records as records_of
+from mhad_jax.io.coco_records import ABSENT, BOX_FORMAT_HELP, SWAP_HINT, Field, PoseRecord
 from mhad_jax.io.json_files import JsonFile
 from mhad_jax.io.json_numbers import count_lists, count_numbers
-from mhad_jax.pose.formats import coco_records as records_of
-from mhad_jax.pose.formats.coco_records import ABSENT, SWAP_HINT, Field, Id, PoseRecord
-from mhad_jax.pose.predictions import BOX_FORMAT_HELP, Predictions
 
 Record = TypeVar("Record")
 
@@ -32,6 +35,17 @@ class _Wrapped(msgspec.Struct, Generic[Record]):
     annotations: list[Record] | None = None
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parsed(os.PathLike[str]):
+    """A path whose `columns_of` are known already."""
+
+    path: str
+    columns: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
 def detection_records(text: JsonFile, record: Any = DetectionRecord) -> list[Any]:
     file = text.decode(list[record] | _Wrapped[record], record)
     records = file if isinstance(file, list) else file.annotations
@@ -40,40 +54,31 @@ def detection_records(text: JsonFile, record: Any = DetectionRecord) -> list[Any
     return records
 
 
-def of_category(records: list[DetectionRecord], category: Id) -> list[DetectionRecord]:
-    """Those of one category, and any that name none."""
-    ids = [category if record.category_id is None else record.category_id for record in records]
-    is_own = IdIndex(as_ids([category], "category")).find(as_ids(ids, "category_id")) == 0
-    if records and not is_own.any():
-        raise InputError(f"no detection has the category_id {category!r}")
-    return [record for record, kept in zip(records, is_own, strict=True) if kept]
-
-
-def predictions_of(records: Sequence[DetectionRecord], source: str, **options: Any) -> Predictions:
-    """`options` are those of `Predictions`."""
+def columns_of(records: Sequence[DetectionRecord], source: str, box_format: str | None = None) -> dict[str, Any]:
+    """The keywords of `pose.Predictions`."""
     if not records:
-        return Predictions([], [], [], source=source, **options)
+        return {"image_ids": [], "keypoints": [], "scores": [], "source": source}
     first, scores = records[0], [record.score for record in records]
     for problem in Field(source, "detection", "score").missing(scores):
         raise InputError(f"{problem}; {SWAP_HINT}" if scores.count(None) == len(scores) else problem)
     image_ids, category_ids = records_of.image_and_category_ids(records, "detection", source)
-    if count_lists(first.bbox) > 1 and not options.get("box_format"):
+    if count_lists(first.bbox) > 1 and not box_format:
         raise InputError(
             f"{source}: its boxes are nested, as those that MMPose gives as corners are; {BOX_FORMAT_HELP}"
         )
     with_parts, per_point = records_of.has_parts(first), records_of.point_width(first, source)
     whole_scores = [record.wholebody_score for record in records] if with_parts else [None]
-    return Predictions(
-        image_ids,
-        _keypoints(records, per_point, with_parts, source),
-        np.fromiter(scores, float, len(scores)),
-        records_of.read_boxes(records, "detection", source),
-        category_ids,
-        body_keypoints=(count_numbers(first.keypoints) or 0) // (per_point or 3) if with_parts else None,
-        whole_scores=None if None in whole_scores else whole_scores,
-        source=source,
-        **{"file_names": None if records_of.is_absent(first.file_name) else _file_names(records), **options},
-    )
+    return {
+        "image_ids": image_ids,
+        "keypoints": _keypoints(records, per_point, with_parts, source),
+        "scores": np.fromiter(scores, float, len(scores)),
+        "boxes": records_of.read_boxes(records, "detection", source),
+        "category_ids": category_ids,
+        "body_keypoints": (count_numbers(first.keypoints) or 0) // (per_point or 3) if with_parts else None,
+        "whole_scores": None if None in whole_scores else whole_scores,
+        "file_names": None if records_of.is_absent(first.file_name) else _file_names(records),
+        "source": source,
+    }
 
 
 def _keypoints(records: Sequence[DetectionRecord], per_point: int | None, with_parts: bool, source: str) -> np.ndarray:

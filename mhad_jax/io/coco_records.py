@@ -17,6 +17,7 @@ from mhad_jax.io.json_numbers import count_lists, count_numbers, number_rows
 Id = int | float | str
 PARTS = ("foot_kpts", "face_kpts", "lefthand_kpts", "righthand_kpts")
 SWAP_HINT = "are the ground truth and the detections swapped?"
+BOX_FORMAT_HELP = "state `box_format` (--box_format): xyxy for two corners, or xywh for x, y, width and height"
 ABSENT = msgspec.Raw(b"[]")
 SAMPLED_ROWS, _SHORT = 5, 8
 
