@@ -74,13 +74,10 @@ def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Itera
             continue
         workload = Workload.synthetic(name, scratch, seed=seed)
         yield from _interfaces(workload, is_large=name != "100 images")
+        if name in _QUICK:
+            arguments = ["pose", f"--ground_truth={workload.truth}", f"--predictions={workload.results}"]
+            yield command_row(f"pose, {name}", arguments, scratch, target=None if name == VAL else 1 / 1.3)
         if name == "100 images":
-            yield command_row(
-                "pose, 100 images",
-                ["pose", f"--ground_truth={workload.truth}", f"--predictions={workload.results}"],
-                scratch,
-                target=1 / 1.3,
-            )
             yield _first_call(workload)
         if name == VAL:
             yield _bootstrap(workload, Workload.synthetic(name, scratch, seed=seed, model_seed=1))

@@ -16,6 +16,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
+from mhad_jax.cli.runtime import interrupts_deferred
 from mhad_jax.core.files import unchanged
 
 _LEAST_BYTES, _MOST_WORKERS, _MEMORY_PER_BYTE = 2**25, 8, 4
@@ -85,22 +86,14 @@ def read_ahead(paths: Iterable[Any], *, in_threads: bool = False) -> Iterator[Re
             pool = stack.enter_context(
                 futures.ProcessPoolExecutor(count, multiprocessing.get_context("fork"), follow_parent)
             )
-            _fork(pool)
+            with interrupts_deferred():  # This forks, and only the parent is to answer Ctrl-C.
+                pool.submit(int)
             for worker in multiprocessing.active_children():
                 stack.callback(worker.kill)
             ahead = ReadAhead(pool, scratch, count if in_threads else 1)
         except (OSError, NotImplementedError):  # Some sandboxes have no scratch folder, or no semaphores.
             ahead = ReadAhead()
         yield ahead
-
-
-def _fork(pool: futures.Executor) -> None:
-    """The forks inherit the block, so that only the parent answers Ctrl-C."""
-    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        pool.submit(int)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
 
 
 def _size(path: Any) -> int:

@@ -1,9 +1,13 @@
 """Starting JAX for a command: its compilation cache and, on a cluster, the other processes."""
 
+import contextlib
 import functools
 import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +29,8 @@ def define_cluster(options: Options) -> None:
 def start(options: Options, accelerators: Literal["yes", "if asked", "no"] = "yes") -> bool:
     """Returns whether this is one of several processes. `JAX_PLATFORMS` is how a user asks for accelerators."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take 75% of every GPU.
-    import jax
+    with interrupts_deferred():  # One that comes while jaxlib's extensions load crashes the process.
+        import jax
 
     _use_cache()
     manual = any(map(options.given, _CLUSTER_FLAGS))
@@ -57,6 +62,22 @@ def start(options: Options, accelerators: Literal["yes", "if asked", "no"] = "ye
     except (ValueError, RuntimeError) as error:
         raise InputError(f"cannot join the other processes: {error}") from error
     return True
+
+
+@contextlib.contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect once the block has ended."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received = []
+    usual = signal.signal(signal.SIGINT, lambda *_: received.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if received:
+            signal.raise_signal(signal.SIGINT)
 
 
 def leave_cluster() -> None:

@@ -130,11 +130,11 @@ class GroundTruth:
         if not np.isfinite(points).all():
             absent = (points[..., 2:] == 0) | np.isnan(points).all(-1, keepdims=True)
             points[absent & ~np.isfinite(points)] = 0
+            _refuse(~np.isfinite(points).all((1, 2)), source, "NaN, null or infinity in a labelled keypoint")
         unlabelled = ~(points[..., 2] > 0).any(1)
         person_boxes = column(boxes, "boxes", (count, 4), np.nan)
         is_crowd = column(crowd, "crowd", (count,), 0) != 0
         is_ignored = is_crowd | (column(ignored, "ignored", (count,), unlabelled) != 0)
-        _refuse(~np.isfinite(points).all((1, 2)), source, "NaN, null or infinity in a labelled keypoint")
         has_box = np.isfinite(person_boxes).all(1)
         _refuse(unlabelled & ~has_box, source, "no labelled keypoint and no bbox")
         if chosen.area == "box":

@@ -10,6 +10,7 @@ from PIL import Image
 from references import python
 
 from mhad_jax.cli.main import COMMANDS
+from mhad_jax.cli.runtime import interrupts_deferred
 from mhad_jax.core.files import new_folder, staged, write_texts
 from mhad_jax.data.synthetic_poses import synthetic_poses
 
@@ -223,3 +224,12 @@ def test_a_comparisons_report_shows_labels_only_if_asked(asked, write_json, comm
     command("compare", write_json("dt.json", sample.coco_results()), *["--show_labels"] * asked, **paths)
     page = paths["report"].read_text(encoding="utf-8")
     assert [title in page for title in ("Worst cases", "Error by keypoint")] == [asked, asked]
+
+
+def test_ctrl_c_waits_for_what_it_would_crash(request):
+    steps, usual = [], signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+    with pytest.raises(KeyboardInterrupt), interrupts_deferred():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("finished")
+    assert steps == ["finished"] and signal.getsignal(signal.SIGINT) is signal.default_int_handler
