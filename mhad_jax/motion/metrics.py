@@ -105,6 +105,8 @@ def chosen_metrics(metrics: Iterable[str | Metric] | str | Metric) -> tuple[Metr
     names = [each.name for each in chosen if isinstance(each, Metric)]
     for each in chosen:
         assert isinstance(each, Metric)
+        if each.root is not None:
+            raise InputError(f"the metric {each.name!r} has a `root` of its own; give that beside `metrics`")
         is_ours = each.name not in METRICS or METRICS[each.name].kernel is each.kernel
         if names.count(each.name) > 1 or not is_ours or each.name.startswith(("windows", "zero_velocity")):
             raise InputError(f"the name {each.name!r} is taken; give your metric another")

@@ -127,8 +127,8 @@ def load_checkpoint(path: PathLike, model: nnx.Module | None = None) -> Checkpoi
         )
         raise InputError(f"{folder}: {cause} ({first_few(unfit, 3)})")
     for name, variable in _variables(model).items():
-        old, new = variable[...], jax.numpy.asarray(arrays[name])
-        variable.set_value(jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if _is_key(old) else new)
+        variable.set_value(attributes.as_loaded(jax.numpy.asarray(variable[...]), arrays[name]))
+    model.eval()
     return Checkpoint(model, description, optimiser)
 
 
@@ -146,12 +146,7 @@ def latest_checkpoint(workdir: Path) -> Path | None:
 
 
 def arrays_of(model: nnx.Module) -> dict[str, np.ndarray]:
-    values = {name: variable[...] for name, variable in _variables(model).items()}
-    return {name: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for name, x in values.items()}
-
-
-def _is_key(value: Any) -> bool:
-    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return {name: attributes.as_stored(variable[...]) for name, variable in _variables(model).items()}
 
 
 def _is_as_configured(checkpoint: Checkpoint) -> bool:

@@ -121,7 +121,7 @@ def prepared(checkpoint: Checkpoint, task: MotionTask, seed: int = 0) -> tuple[M
     return task, Sequences.of(predictions, "the model's predictions", "NSTKD" if task.samples else "NTKD")
 
 
-@functools.partial(jax.jit, static_argnames=("definition", "samples"))
+@functools.partial(jax.jit, static_argnames="samples")
 def _predict(
     observed: Array, rows: Array, definition: nnx.GraphDef, state: nnx.State, seed: Array, samples: int | None
 ) -> Array:

@@ -47,6 +47,9 @@ class Recipe(NamedTuple):
     shares: tuple[int, ...]
     placement: Placement
 
+    def __hash__(self) -> int:
+        return hash(self[1:])  # A model may hold a list or a dict, which only equality can look at.
+
     @property
     def transformation(self) -> optax.GradientTransformation:
         settings, steps = self.optimiser, max(self.optimiser.steps, 1)

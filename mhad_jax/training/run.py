@@ -25,6 +25,7 @@ from mhad_jax.data.windows import cut_windows
 from mhad_jax.models import OwnConfig, build_model
 from mhad_jax.motion import MotionTask
 from mhad_jax.training import checkpoints
+from mhad_jax.training.attributes import only_numbers_change
 from mhad_jax.training.checkpoints import Checkpoint
 from mhad_jax.training.config import TrainConfig
 from mhad_jax.training.description import Description, fingerprints
@@ -121,7 +122,8 @@ def _train(
     if checkpoint is None:
         model = build_model(config.model, dataset.signature, config.seed) if own is None else in_evaluation_mode(own)
         if hasattr(model, "fit_statistics") and not before:
-            model.fit_statistics(cut_windows(training.recordings, dataset.signature.frames))
+            with only_numbers_change(model):
+                model.fit_statistics(cut_windows(training.recordings, dataset.signature.frames))
         checkpoint = Checkpoint(model, description)
         if checkpoint.description.finished:
             checkpoint = _logged(checkpoint, 0, None, held_out)

@@ -45,6 +45,13 @@ def test_frames_that_come_again_are_not_an_overlap(frames):
     assert motion.evaluate(None, targets, observed=observed).metrics["mse"] == pytest.approx(expected, 1e-5)
 
 
+def test_targets_that_span_one_period_are_not_an_overlap():
+    swing = WALK[:, :1] + np.sin(np.arange(14) * np.pi / 4 + RNG.uniform(0, 6, (12, 1)))[..., None, None]
+    assert motion.evaluate(None, swing[:, 6:], observed=swing[:, :6]).metrics["mse"] == pytest.approx(1, 0.3)
+    with pytest.raises(InputError, match="one of theirs"):
+        motion.evaluate(None, swing[:, 6:12], observed=swing[:, :12])
+
+
 def test_a_users_metric_follows_what_it_reads_from_outside():
     def within(predicted, true):
         return jnp.linalg.norm(predicted - true, axis=-1) < threshold
@@ -65,6 +72,8 @@ def test_a_users_metric_that_masks_or_jit_would_spoil():
     expected = 1e4 * np.asarray(centred(PREDICTIONS, TARGETS))[np.arange(8) < lengths[:, None]].mean()
     result = motion.evaluate(PREDICTIONS, TARGETS, metrics=metrics, lengths=lengths, unit="m")
     assert result.metrics["centred"] == pytest.approx(expected, 1e-5)
+    with pytest.raises(InputError, match="`root` of its own"):
+        motion.evaluate(PREDICTIONS, TARGETS, metrics=[motion.Metric("own", centred, root=1)], root=2)
     with pytest.raises(InputError, match="write it with jax"):
         motion.evaluate(PREDICTIONS, TARGETS, metrics=[motion.Metric("own", lambda p, t: np.hypot(p, t)[..., 0])])
 

@@ -1,6 +1,7 @@
 """A user's model and a user's data, through the whole protocol."""
 
 import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from flax import nnx
 from mhad_jax import InputError, training
 from mhad_jax.data import Recording, open_dataset
 
+STORED = Path(__file__).parents[1] / "stored" / "format_2" / "own_model"
 SETTINGS = ["optimiser.steps=60", "optimiser.batch_size=32", "optimiser.learning_rate=0.01"]
 TRAIN = training.load_config(training.TrainConfig, overrides=[*SETTINGS, "log_every=60"])
 ADAPT = training.load_config(training.AdaptConfig, overrides=[*SETTINGS, "enough_windows=1"])
@@ -169,24 +171,46 @@ def test_the_sampler_draws_futures_that_beat_its_single_one(described, command, 
 
 class Scaled(nnx.Module):
     def __init__(self):
-        self.gain, self.offset, self.spread, self.frames = 1.0, jnp.zeros(()), np.ones(1, np.float32), (0, 0)
+        self.gain, self.offset, self.spread, self.frames = 1.0, jnp.zeros(()), np.ones(1, np.float32), [0, 0]
+        self.is_noisy, self.key, self.mode = False, jax.random.key(0), None
         self.decoder = nnx.Linear(3, 3, rngs=nnx.Rngs(0))
 
     def __call__(self, observed):
         moved = self.decoder(observed[:, self.frames[0]] - observed[:, self.frames[1]]) * self.spread
+        moved += jax.random.normal(self.key, (3,)) * self.is_noisy
         return jnp.repeat((self.gain * moved + self.offset)[:, None], 5, 1)
 
 
 def test_numbers_outside_variables_are_stored_too(described, tmp_path):
     model, observed = Scaled(), open_dataset(described).read("test").windows().observed[:4]
-    model.gain, model.offset, model.spread, model.frames = 0.3, jnp.arange(3.0), np.float32([1, 2, 3]), (1, 3)
+    model.gain, model.offset, model.spread, model.frames = 0.3, jnp.arange(3.0), np.float32([1, 2, 3]), [1, 3]
+    model.is_noisy, model.key = True, jax.random.key(5)
     training.save_checkpoint(training.Checkpoint.of(model, described), tmp_path / "own")
-    loaded = training.load_checkpoint(tmp_path / "own", fresh := Scaled())
-    np.testing.assert_array_equal(loaded.model(observed), model(observed))
+    for folder in (tmp_path / "own", STORED):
+        loaded = training.load_checkpoint(folder, fresh := Scaled())
+        model.decoder = loaded.model.decoder  # Another release of JAX may draw other weights.
+        np.testing.assert_array_equal(loaded.model(observed), model(observed))
     assert fresh.gain == 1
     del fresh.gain
     with pytest.raises(InputError, match=r"not built as the stored one.*gain"):
         training.load_checkpoint(tmp_path / "own", fresh)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, value", {"gain": 0.5, "mode": 2.0, "frames": [0, 1, 2], "new": 1}.items())
+def test_fitted_statistics_are_kept_or_refused_at_once(name, value, described, tmp_path):
+    class Fitted(Scaled):
+        def fit_statistics(self, windows):
+            setattr(self, name, value)
+
+    config = training.load_config(training.TrainConfig, overrides=["optimiser.steps=1"])
+    if name != "gain":
+        with pytest.raises(InputError, match=f"changed {name} in a way"):
+            training.train(described, tmp_path, config, model=Fitted())
+        return
+    trained = training.train(described, tmp_path, config, model=Fitted(), validate=True)
+    loaded = training.evaluate(training.load_checkpoint(tmp_path, Fitted()), described, "validation")
+    assert loaded.metrics["mse"] == pytest.approx(trained.metrics["validation_mse"])
 
 
 def test_slips_around_a_checkpoint(described, tmp_path):

@@ -90,6 +90,7 @@ def _check_same_unit(name: str, predicted: np.ndarray, true: np.ndarray, unit: s
                 f"{name}: about {scale / factor:g} times the size of the targets, so probably in another "
                 "unit; state `prediction_unit` (--prediction_unit=m, cm or mm)"
                 + ("" if unit else " and the targets' `unit` (--unit)")
+                + (". If it is right as stated, convert them and state the targets' unit" if scale != 1 else "")
             )
 
 
@@ -103,7 +104,7 @@ def _ends_in_confidence(predicted: np.ndarray, true: np.ndarray) -> bool:
     in_pixels = np.ptp(plane, axis=1).max() > _LEAST_BODY_PIXELS
     if np.isin(third, (0, 1, 2)).all():
         return bool(in_pixels or (plane % 1).any())
-    return bool(in_pixels and 0 <= third.min() <= third.max() <= 1)
+    return bool(in_pixels and 0 <= third.min() < third.max() <= 1)
 
 
 def _resemble(predicted: np.ndarray, true: np.ndarray, factor: float) -> bool:
@@ -118,6 +119,8 @@ def _discontinuity(observed: np.ndarray, targets: np.ndarray) -> str | None:
     gap = to_targets[0]
     step = _distance(targets[:, 1], start) if targets.shape[1] > 1 else None
     if step is not None and to_targets.min() < 0.02 * step and not _repeats(targets, 0.02 * step):
+        if to_targets.argmin() > 1 and _distance(2 * last - observed[:, 1], start) < 0.9 * step:
+            return None  # It heads straight into them, so they span a whole period.
         return "its last frame is one of theirs; cut the target frames off"
     if step is not None and gap <= 3 * step:
         return None

@@ -33,7 +33,7 @@ class Metric(base.Metric):
         takes: Further keywords of the kernel. One that mixes joints or frames needs "joint_mask", (..., T, K) or None.
         lag: How many frames at the start the kernel gives no value for, as with differences.
         is_sampled: The predictions are (..., S, T, K, D), and `axes` is "".
-        is_root_relative: Each pose's `root` is subtracted first, whether that joint is masked or not.
+        is_root_relative: The `root` that `evaluate` is given is subtracted first, whether that joint is masked or not.
         total: A quicker way to the kernel's sum over some axes, as `total(predictions, targets, weights, axes)`.
         arguments: The values of `takes`, which `evaluate` fills in.
         program: A hash of what your kernel computes now, likewise, so that no earlier compilation stands in for it.
