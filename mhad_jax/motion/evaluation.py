@@ -71,12 +71,7 @@ def evaluate_inputs(
     if distributed:
         check_same_input(*inputs["targets"].shape, len(inputs), len(plan.labels))
     check = functools.partial(
-        slips.check_samples,
-        inputs,
-        coverage=plan.coverage,
-        unit=plan.settings["unit"],
-        scale=plan.scale,
-        stated=plan.stated,
+        slips.check_samples, inputs, coverage=plan.coverage, unit=plan.settings["unit"], stated=plan.stated
     )
     run = functools.partial(_measure, inputs, plan, (lambda _: None) if blind else check, distributed, progress)
     measured, devices = _finite(run, inputs, plan)

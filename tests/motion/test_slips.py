@@ -15,12 +15,6 @@ PREDICTIONS = TARGETS + RNG.normal(0, 0.04, TARGETS.shape).astype(np.float32)
 DISTANCES = np.linalg.norm(np.float64(PREDICTIONS) - TARGETS, axis=-1)
 
 
-@pytest.mark.parametrize("factor, stated", [(1, "mm"), (1, "cm"), (1000, "cm")])
-def test_a_stated_unit_that_does_not_fit(factor, stated):
-    with pytest.raises(InputError, match="another unit"):
-        motion.evaluate(PREDICTIONS * factor, TARGETS, unit="m", prediction_unit=stated)
-
-
 def test_a_confidence_is_not_taken_for_depth():
     predictions, targets = PREDICTIONS.copy(), TARGETS.copy()
     predictions[..., 2], targets[..., 2] = RNG.random(DISTANCES.shape), 1

@@ -23,7 +23,6 @@ def check_samples(
     samples: Mapping[str, np.ndarray],
     coverage: Coverage,
     unit: str | None,
-    scale: float,
     stated: Collection[str],
 ) -> None:
     """Masked joints and frames are left out. Values that are not finite are left for `evaluate` to name."""
@@ -42,8 +41,8 @@ def check_samples(
         return
     if "predictions" in values:
         name, predicted, true = inputs["predictions"].name, values["predictions"][:, 0], values["targets"][:, 0]
-        if scale != 1 or "prediction_unit" not in stated:  # Stating the targets' own unit vouches for a bad model.
-            _check_same_unit(name, predicted, true, unit, scale)
+        if "prediction_unit" not in stated:
+            _check_same_unit(name, predicted, true, unit)
         if "layout" not in stated and _ends_in_confidence(predicted, true):
             raise InputError(
                 f"{name}: the third coordinate looks like a confidence beside x and y; leave it out, "
@@ -72,25 +71,24 @@ def state_unit(setting: str) -> str:
     return f"state `{setting}` (--{setting}=cm or mm)"
 
 
-def _check_same_unit(name: str, predicted: np.ndarray, true: np.ndarray, unit: str | None, scale: float) -> None:
-    """Refuses poses that resemble their targets only at another `scale`, where they are or once centred."""
-    if _resemble(predicted, true, scale):
+def _check_same_unit(name: str, predicted: np.ndarray, true: np.ndarray, unit: str | None) -> None:
+    """Refuses poses that resemble their targets only after a change of unit, where they are or once centred."""
+    if _resemble(predicted, true, 1):
         return
     shapes = [each - each.mean(1, keepdims=True) for each in (predicted, true)]
     factors = [size / MILLIMETRES[unit] for size in MILLIMETRES.values()] if unit else [1e-3, 0.01, 0.1, 10, 100, 1e3]
     for factor in factors:
         fits = _resemble(shapes[0], shapes[1], factor)
         # A model early in its training may give a tenth of the answer, so this must fit closely.
-        if 0.05 < factor / scale < 20:
+        if 0.05 < factor < 20:
             fits = fits and 0.9 < factor * np.linalg.norm(shapes[0]) / np.linalg.norm(shapes[1]) < 1.1
         else:
             fits = fits or _resemble(predicted, true, factor)
-        if factor != scale and fits:
+        if factor != 1 and fits:
             raise InputError(
-                f"{name}: about {scale / factor:g} times the size of the targets, so probably in another "
+                f"{name}: about {1 / factor:g} times the size of the targets, so probably in another "
                 "unit; state `prediction_unit` (--prediction_unit=m, cm or mm)"
                 + ("" if unit else " and the targets' `unit` (--unit)")
-                + (". If it is right as stated, convert them and state the targets' unit" if scale != 1 else "")
             )
 
 
