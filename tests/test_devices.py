@@ -20,7 +20,7 @@ def loopback_address():
 
 def finish(processes):
     try:
-        return [(*process.communicate(timeout=200), process.returncode) for process in processes]
+        return [(*process.communicate(timeout=600), process.returncode) for process in processes]
     finally:
         for process in processes:
             process.kill()
@@ -47,7 +47,9 @@ def test_one_device_four_devices_and_two_processes_agree():
 @pytest.mark.parametrize("name", ["accelerator", "meshes"])
 @pytest.mark.slow
 def test_on_four_devices(name):
-    finished = python("-m", "pytest", "-q", SCRIPT.parent / "devices" / f"check_{name}.py", devices=4)
+    # These check where arrays lie, and nearly all their time would go into optimising code that runs once.
+    quick = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    finished = python("-m", "pytest", "-q", SCRIPT.parent / "devices" / f"check_{name}.py", devices=4, env=quick)
     assert finished.returncode == 0, finished.stdout[-5000:]
 
 

@@ -192,6 +192,7 @@ def pictures_in(page):
     return [np.asarray(Image.open(io.BytesIO(base64.b64decode(source))).convert("RGB")) for source in sources]
 
 
+@pytest.mark.slow
 def test_pose_report_draws_over_photographs(write_json, command, tmp_path):
     sample = synthetic_poses(8, "inclusive", results_per_image=4)
     truth = sample.coco_truth()

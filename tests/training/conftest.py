@@ -15,6 +15,11 @@ TINY = [
 ]
 
 
+def pytest_itemcollected(item):
+    if "trained" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def libraries_broadcast_ranks():
     with jax.numpy_rank_promotion("allow"):

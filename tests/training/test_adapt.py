@@ -29,7 +29,6 @@ def adapted(trained, strategy, *overrides):
     return training.adapt(training.load_checkpoint(trained), NEWCOMER[::2], config, [GENERAL]).model
 
 
-@pytest.mark.slow
 def test_the_decoder_strategy_freezes_the_encoder(trained):
     before, after = training.load_checkpoint(trained).model, adapted(trained, "decoder")
     for part, frozen in {"encoder": True, "scaling": True, "decoder": False}.items():
@@ -40,7 +39,6 @@ def test_the_decoder_strategy_freezes_the_encoder(trained):
         assert all(np.array_equal(a, b) == frozen for a, b in zip(old, new, strict=True))
 
 
-@pytest.mark.slow
 def test_a_third_of_enough_windows_moves_the_weights_a_third_as_far(trained):
     models = (
         training.load_checkpoint(trained).model,
@@ -52,7 +50,6 @@ def test_a_third_of_enough_windows_moves_the_weights_a_third_as_far(trained):
         np.testing.assert_allclose(third - general, (whole - general) / 3, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_replay_and_ewc_learn_the_newcomer_and_forget_less(trained):
     models = {"general": training.load_checkpoint(trained).model} | {
         s: adapted(trained, s) for s in ("all", "replay", "ewc")
