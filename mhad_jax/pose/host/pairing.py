@@ -147,7 +147,7 @@ def _within_reach(
     return np.concatenate(detections), np.concatenate(people)
 
 
-_reach = program()(reach)
+_reach = jax.jit(reach)
 
 
 @program()

@@ -13,5 +13,5 @@ if jax.__version_info__ < (0, 11):  # Later releases have only the emitters that
 
 
 def program(*static_argnames: str) -> Callable[[Callable[..., Any]], Any]:
-    """`jit` for a function that only the host calls."""
+    """`jit` for a function that only the host calls; but not for `reduce_together`, which it would keep to one core."""
     return lambda function: jax.jit(function, static_argnames=static_argnames, compiler_options=_OPTIONS)

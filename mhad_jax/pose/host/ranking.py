@@ -1,14 +1,15 @@
 """Measuring the detections, and choosing and ordering those that count."""
 
+import functools
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
 from mhad_jax.core.ordering import ascending, descending, ranges
 from mhad_jax.core.parallel.devices import Placement
 from mhad_jax.core.parallel.tiling import Rows, map_rows, padded_size
-from mhad_jax.pose.host.programs import program
 from mhad_jax.pose.inputs import Inputs
 from mhad_jax.pose.kernels.detections import box_areas, measure
 from mhad_jax.pose.kernels.lanes import area_lanes
@@ -64,7 +65,7 @@ def rank(inputs: Inputs) -> np.ndarray:
     return np.delete(order, by_scene[ranges(np.cumsum(sizes) - sizes + most, sizes - most)])
 
 
-@program("settings")
+@functools.partial(jax.jit, static_argnames="settings")
 def _measure(keypoints: Array, boxes: Array, settings: tuple[int, int | None, Protocol]) -> Measured:
     scored, body_keypoints, protocol = settings
     corners, area, finite = measure(keypoints[:, :scored], box_areas(boxes) if boxes.size else None, body_keypoints)

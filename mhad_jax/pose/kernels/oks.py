@@ -111,15 +111,16 @@ def reach(truth: Array, area: Array, sigmas: Array, box: Array, cutoff: Array) -
     """
     scale = jnp.sqrt(-2 * (jnp.log(cutoff) - 1e-6) * (area[..., None] + SPACING))
     radius = scale * jnp.broadcast_to(2 * sigmas, truth.shape[:-1]) + 1e-6
-    labelled = truth[..., 2] > 0
-    by_box = ~labelled.any(-1, keepdims=True)
-    lows, highs = [], []
-    for axis, (low, high) in enumerate(_tripled(box)):
-        start = jnp.where(by_box, jnp.minimum(low, high), jnp.where(labelled, truth[..., axis], jnp.inf))
-        end = jnp.where(by_box, jnp.maximum(low, high), jnp.where(labelled, truth[..., axis], -jnp.inf))
-        lows.append((start - radius).min(-1))
-        highs.append((end + radius).max(-1))
-    return jnp.stack(lows + highs, -1)
+    edges = [
+        jnp.where(truth[..., 2] > 0, truth[..., axis] + side * radius, -side * jnp.inf)
+        for side in (-1, 1)
+        for axis in (0, 1)
+    ]
+    starts, operations = [np.inf, np.inf, -np.inf, -np.inf], [_lesser, _lesser, _greater, _greater]
+    around_labels = jnp.stack(reduce_together(edges, starts, operations), -1)
+    widest, spans = scale * 2 * sigmas.max() + 1e-6, _tripled(box)
+    around_box = [jnp.minimum(*span) - widest for span in spans] + [jnp.maximum(*span) + widest for span in spans]
+    return jnp.where(around_labels[..., :1] == jnp.inf, jnp.concatenate(around_box, -1), around_labels)
 
 
 def touches(a: Array, b: Array) -> Bool[Array, "*batch"]:
