@@ -49,10 +49,6 @@ class Ranking:
         edges = np.searchsorted(inputs.category[order], range(count + 1)) if count > 1 else np.array([0, len(order)])
         return cls(listed, found, false_positive, inside, edges, listed.searchsorted(edges).astype(np.int32))
 
-    def size(self, matches: Matches) -> int:
-        """How many rows the listed detections are padded to."""
-        return _size(len(matches.truth), len(self.listed))
-
     def skipped(self, lane: np.uint32) -> np.ndarray:
         """How many strays in a lane rank between each listed detection and the one before it in its category."""
         strays = np.flatnonzero((self.strays & lane) != 0)
@@ -73,7 +69,7 @@ def score(matches: Matches, ranking: Ranking | None = None) -> tuple[dict[str, A
     skipped = np.stack([ranking.skipped(bit) for bit in area_bits], 1)
     categories = (truth.category[(matches.counted & bit) != 0] for bit in area_bits)
     people = np.stack([np.bincount(each, minlength=len(truth.categories)) for each in categories], 1)
-    size = ranking.size(matches)
+    size = _size(len(truth), len(ranking.listed))
     ranked = Ranked(*(padded(array, size) for array in (ranking.true_positive, ranking.false_positive, skipped)))
     table, *arrays = map(np.array, _curves(ranked, people.astype(np.int32), ranking.listed_edges, protocol))
     return named_summaries(table, protocol), Curves(*arrays)  # type: ignore[arg-type]

@@ -10,13 +10,15 @@ from jax import lax
 from jaxtyping import Array
 
 from mhad_jax.core.bootstrap import Samples
-from mhad_jax.core.parallel.tiling import padded
+from mhad_jax.core.parallel.tiling import padded, padded_size
 from mhad_jax.pose.host.curves import Ranking
 from mhad_jax.pose.host.pairing import Matches
 from mhad_jax.pose.kernels import licc
 from mhad_jax.pose.kernels.lanes import NO_LANES, in_main_lane
 from mhad_jax.pose.kernels.precision import Ranked, lane_curves, summaries
 from mhad_jax.pose.protocol import Protocol
+
+_LEAST_ROWS = 1024
 
 
 def weighted_scores(
@@ -47,7 +49,7 @@ def weighted_scores(
 
     chosen = np.ones(len(truth), bool) if people is None else people
     ranking = Ranking.of(matches, np.where(chosen[matches.person], matches.true_positive, NO_LANES))
-    size = ranking.size(matches)
+    size = padded_size(max(_LEAST_ROWS, len(ranking.listed)))  # Every resample pays for the padding.
     detection_unit, person_unit = unit[matches.inputs.image[matches.order]], unit[truth.image]
     # Each stray is charged to the first listed detection below it, if its category has one.
     strays = np.flatnonzero(in_main_lane(ranking.strays))
