@@ -14,6 +14,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mhad_jax.core.parallel import distributed
 
+# One thread stages each upload, at a fraction of the bus's speed, so a large array goes in parts.
+_LARGE_UPLOAD_BYTES, _UPLOAD_PARTS = 2**26, 16
+
 
 def is_accelerator(device: Any) -> bool:
     return device.platform != "cpu"
@@ -119,6 +122,8 @@ def beside(resident: jax.Array, array: Any, *, split: bool = False) -> Any:
     """`array` as it is, if a program can take it together with `resident`; or else `sent_to` its devices."""
     if isinstance(array, jax.Array) and _same_devices(array.sharding, resident.sharding):
         return array
+    if isinstance(array, np.ndarray) and array.nbytes >= _LARGE_UPLOAD_BYTES and len(resident.devices()) == 1:
+        return jnp.concatenate(sent_to(resident, np.array_split(array, _UPLOAD_PARTS)))
     return sent_to(resident, array, split=split)
 
 

@@ -6,9 +6,10 @@ copy would cost more than the kernel.
 """
 
 import dataclasses
+import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,7 +18,9 @@ import numpy as np
 from mhad_jax.core.alignment import ALIGNMENT, aligned_empty
 from mhad_jax.core.parallel.devices import Placement
 
-_TILES_IN_FLIGHT = 3
+_CALLS_AHEAD = 2
+# One thread stages each upload, at a fraction of the bus's speed, and a call waits for that of its own arguments.
+_TILES_SENT_AHEAD = 6
 _SMALLEST_SIZE = 256
 _COPIED_BYTES = 2**15  # JAX copies so little sooner than we could align it.
 
@@ -133,20 +136,30 @@ def run_tiles(
     def finished(count: int, output: Any) -> tuple[int, Any]:
         return count, jax.tree.map(np.asarray, output) if fetch else jax.block_until_ready(output)
 
-    pending: deque[tuple[int, Any]] = deque()
     on_cpu = not placement.is_accelerated
     shifts = takes_shifted and on_cpu and len(placement.devices) == 1 and len(sizes) > 1
-    for start, count, size in _plan(sources, placement.share(len(sources[0])), sizes, on_cpu, shifts):
+
+    def sent(start: int, count: int, size: int) -> tuple[int, Any]:
         tiles = [
             (shifts and size != sizes[-1] and source.shifted(start, size)) or source.tile(start, count, size, on_cpu)
             for source in sources
         ]
         tiles += [np.arange(size) < count] if marks_padding and size == sizes[-1] else []
-        pending.append((count, kernel(*placement.send(tiles))))
-        if len(pending) == _TILES_IN_FLIGHT:
-            yield finished(*pending.popleft())
-    while pending:
-        yield finished(*pending.popleft())
+        return count, placement.send(tiles)
+
+    plan = _plan(sources, placement.share(len(sources[0])), sizes, on_cpu, shifts)
+    arriving = _ahead(itertools.starmap(sent, plan), 0 if on_cpu else _TILES_SENT_AHEAD)
+    return itertools.starmap(finished, _ahead(((count, kernel(*tiles)) for count, tiles in arriving), _CALLS_AHEAD))
+
+
+def _ahead(items: Iterable[Any], count: int) -> Iterator[Any]:
+    """Makes `count` more items before it hands each one on."""
+    made: deque[Any] = deque()
+    for item in items:
+        made.append(item)
+        if len(made) > count:
+            yield made.popleft()
+    yield from made
 
 
 def map_rows(kernel: Callable[..., Any], sources: Sequence[Rows], placement: Placement, *shared: Any, tile: int) -> Any:
