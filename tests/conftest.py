@@ -17,6 +17,8 @@ KERNELS = (
 )
 install_import_hook([f"mhad_jax.{name}" for name in KERNELS], "beartype.beartype")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers and PyTorch share a GPU, if there is one.
+jax.devices()  # Before a command that runs in this process can choose the CPU for all later tests.
 
 
 @pytest.fixture(scope="session", autouse=True)

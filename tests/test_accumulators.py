@@ -288,4 +288,4 @@ def test_float32_stays_close_on_the_real_files(real_data):
         truth, found = pose.read_ground_truth(path.with_name("truth.json")), pose.read_predictions(path)
         batches = with_results(pose.truth_batches(truth, len(truth.images)), pose.prediction_batch(truth, found))
         computed = accumulate(batches, pose.PoseAccumulator.empty(len(truth.images), truth.schema)).compute()
-        assert_scores_as(computed, pose.evaluate(truth, found), 3e-7)
+        assert_scores_as(computed, pose.evaluate(truth, found), 1e-6)

@@ -20,7 +20,7 @@ MARKUP = "=<b>50%_x|y</b> & $z$"
 
 
 @pytest.fixture(scope="module")
-def benchmark(tmp_path_factory):
+def many_models(tmp_path_factory):
     """18 synthetic models: nine rows, each trained on two sets. Higher numbers are better, and one lacks a file."""
     folder, text = tmp_path_factory.mktemp("benchmark"), 'columns = ["method", "backbone", "input_size", "Params"]\n'
     for name, schema in SETS.items():
@@ -40,20 +40,20 @@ def benchmark(tmp_path_factory):
     return folder / "benchmark.toml"
 
 
-def test_each_cell_is_what_pose_gives(benchmark, command, tmp_path):
+def test_each_cell_is_what_pose_gives(many_models, command, tmp_path):
     outputs = {flag: tmp_path / f"table.{flag}" for flag in ("output", "markdown", "csv", "latex", "report")}
-    printed = command("compare", manifest=benchmark, order="manifest", **outputs)
+    printed = command("compare", manifest=many_models, order="manifest", **outputs)
     texts = {flag: path.read_text(encoding="utf-8") for flag, path in outputs.items()}
     rows, stored = list(csv.DictReader(texts["csv"].splitlines())), json.loads(texts["output"])["metrics"]
     assert (
         len(rows) == 9 and len(rows[0]) == 4 + 2 * 7 and (rows[0]["Method"], rows[4]["Params"]) == ("'" + MARKUP, "4M")
     )
     for name in SETS:
-        truth = pose.read_ground_truth(benchmark.parent / f"{name}.json")
+        truth = pose.read_ground_truth(many_models.parent / f"{name}.json")
         for model in range(18):
             cell, file = (
                 rows[model // 2][f"{('COCO', 'Both')[model % 2]} → {name}: AR"],
-                benchmark.parent / f"{model}_{name}.json",
+                many_models.parent / f"{model}_{name}.json",
             )
             scores = pose.evaluate(truth, pose.read_predictions(file)).metrics if file.exists() else None
             assert cell == (f"{100 * scores['ar']:.1f}" if scores else "–")
@@ -73,10 +73,10 @@ def test_each_cell_is_what_pose_gives(benchmark, command, tmp_path):
         subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True)
 
 
-def test_only_what_has_changed_is_scored_again(benchmark, tmp_path, monkeypatch):
-    folder, scored, original = shutil.copytree(benchmark.parent, tmp_path / "copy"), [], pose.PoseTask.score
+def test_only_what_has_changed_is_scored_again(many_models, tmp_path, monkeypatch):
+    folder, scored, original = shutil.copytree(many_models.parent, tmp_path / "copy"), [], pose.PoseTask.score
     monkeypatch.setattr(pose.PoseTask, "score", lambda task, path: scored.append(path) or original(task, path))
-    manifest = folder / benchmark.name
+    manifest = folder / many_models.name
 
     def run(old="", new=""):
         scored.clear()
@@ -103,16 +103,16 @@ def test_only_what_has_changed_is_scored_again(benchmark, tmp_path, monkeypatch)
     assert run()[0] == 54
 
 
-def test_motion_and_pose_with_intervals_and_a_failure(benchmark, described, command, tmp_path):
+def test_motion_and_pose_with_intervals_and_a_failure(many_models, described, command, tmp_path):
     np.save(tmp_path / "p.npy", open_dataset(described).read().windows().targets + np.array([3, 0, 4]))
     (tmp_path / "m.toml").write_text(f"""
         test_set = [
             {{ name = "Moves", data = "{described}", columns = ["mpjpe", "mse_at_2", "ms"] }},
-            {{ name = "COCO", ground_truth = "{benchmark.parent / "COCO.json"}" }},
+            {{ name = "COCO", ground_truth = "{many_models.parent / "COCO.json"}" }},
         ]
         submission = [
             {{ name = "A", ms = 7, files = {{ Moves = "p.npy", COCO = "p.npy" }} }},
-            {{ name = "B", files = {{ COCO = "{benchmark.parent / "0_COCO.json"}" }} }},
+            {{ name = "B", files = {{ COCO = "{many_models.parent / "0_COCO.json"}" }} }},
         ]""")
     command("compare", "--intervals", manifest=tmp_path / "m.toml", markdown=tmp_path / "t.md", status=2)
     header, _, first, second, third, *_ = (tmp_path / "t.md").read_text(encoding="utf-8").splitlines()
@@ -132,8 +132,8 @@ def test_motion_and_pose_with_intervals_and_a_failure(benchmark, described, comm
         ("ground_truth", "labels", "needs `ground_truth`"),
     ],
 )
-def test_a_faulty_manifest_is_refused(old, new, cause, benchmark):
-    (path := benchmark.with_name(f"{cause[:12]}.toml")).write_text(benchmark.read_text().replace(old, new, 1))
+def test_a_faulty_manifest_is_refused(old, new, cause, many_models):
+    (path := many_models.with_name(f"{cause[:12]}.toml")).write_text(many_models.read_text().replace(old, new, 1))
     with pytest.raises(InputError, match=cause):
         leaderboard.score_manifest(path)
 

@@ -20,6 +20,7 @@ from mhad_jax.core.parallel.meshes import Function
 from mhad_jax.core.parallel.tiling import aligned
 from mhad_jax.io.archives import ZIP_ERRORS, zip_members
 
+_GPU_ALIGNMENT = 16  # XLA fails on an argument off this boundary, where a slice such as `tensor[1:]` may start.
 _NPY_ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError, OverflowError, MemoryError)
 _NPY_PROBLEM = "not a whole NumPy file of numbers; pickles and object arrays are never loaded"
 
@@ -50,8 +51,9 @@ def to_array(values: Any, name: object, *, flags: bool = False) -> Any:
     if isinstance(values, jax.core.Tracer):
         raise InputError(f"{name}: this runs outside `jit`; inside it, use the kernels or an accumulator")
     if getattr(values, "is_cuda", False) and accelerators():
+        tensor = values.detach().contiguous()
         with own_settings(float64=True):  # In 32-bit mode JAX would round float64 as it takes it.
-            values = jax.dlpack.from_dlpack(values.detach().contiguous())
+            values = jax.dlpack.from_dlpack(tensor.clone() if tensor.data_ptr() % _GPU_ALIGNMENT else tensor)
     return _real(values, name, flags) if on_accelerator(values) else to_numpy(values, name, flags=flags)
 
 

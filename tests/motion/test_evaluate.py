@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from references import compilations, joint_errors
@@ -123,6 +124,7 @@ def test_only_large_input_shows_a_progress_bar(command, tmp_path, monkeypatch):
     assert "Scoring: 100%" in command("motion", **files)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU shares NumPy's memory")
 @pytest.mark.parametrize(("dtype", "leads"), [(np.float32, (0, 4)), (np.float32, (3, 14)), (np.float64, (1, 0))])
 def test_arrays_off_the_boundary_by_different_amounts_are_read_in_place(dtype, leads, monkeypatch):
     rng, shape, shifted = np.random.default_rng(0), (1003, 5, 4, 2), []
