@@ -67,16 +67,22 @@ def takes_any_array(kernel: Function) -> Function:
     It also stops NumPy arrays that `jit` would misread: masked ones, and those in the other byte order.
     """
 
-    def converted(values: Any) -> Any:
+    def converted(values: Any, tensors: list[Any]) -> Any:
         if type(values) in (tuple, list):
-            return type(values)(map(converted, values))
+            return type(values)(converted(each, tensors) for each in values)
         if isinstance(values, np.ndarray) and (type(values) is not np.ndarray or not values.dtype.isnative):
             return in_native_type(to_numpy(values, "an array", flags=True))
-        return to_array(values, "a tensor", flags=True) if hasattr(values, "detach") else values
+        if not hasattr(values, "detach"):
+            return values
+        tensors.append(values)
+        return to_array(values, "a tensor", flags=True)
 
     @functools.wraps(kernel)
     def run(*args: Any, **kwargs: Any) -> Any:
-        return kernel(*converted(args), **{name: converted(value) for name, value in kwargs.items()})
+        tensors: list[Any] = []
+        outputs = kernel(*converted(args, tensors), **{name: converted(x, tensors) for name, x in kwargs.items()})
+        # JAX reads a tensor in place and in its own time, and PyTorch may overwrite it as soon as this returns.
+        return jax.block_until_ready(outputs) if tensors else outputs
 
     return cast(Function, run)
 
