@@ -4,13 +4,13 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel import distributed as cluster
-from mhad_jax.core.parallel.devices import on_accelerator, own_settings, sent_to
+from mhad_jax.core.parallel.devices import on_accelerator, own_settings
+from mhad_jax.core.parallel.joining import joined_beside
 from mhad_jax.io.arrays import to_array, to_host, to_numpy
 from mhad_jax.io.ids import as_ids
 from mhad_jax.pose.checks import detections as checks
@@ -177,7 +177,7 @@ def _joined(batches: list[_Batch]) -> _Batch:
 
     def join(*parts: Any) -> Any:
         resident = next(filter(on_accelerator, parts), None)
-        return np.concatenate(parts) if resident is None else jnp.concatenate(sent_to(resident, parts))
+        return np.concatenate(parts) if resident is None else joined_beside(resident, parts)
 
     return jax.tree.map(join, *batches)
 

@@ -131,6 +131,21 @@ def test_an_evaluator_keeps_batches_on_the_card(transfers, no_sequential_matcher
     assert transfers["down"] == 2  # The rows that were repeated, to compare them; and the scores.
 
 
+@pytest.mark.parametrize("where", [lambda: CARD, split_over_cards])
+def test_batches_of_many_sizes_compile_only_in_the_first_epoch(where, transfers, no_sequential_matcher):
+    def epoch(sizes):
+        evaluator = pose.Evaluator(TRUTH)
+        for rows in np.split(np.arange(280), np.cumsum(sizes)):
+            part = resident(where(), FOUND.select(rows))
+            evaluator.update(part.image_ids, part.keypoints, part.scores)
+        return evaluator.compute()
+
+    assert_as_on_host(epoch([2, 30, 8, 30, 100]))
+    with compilations() as seen:
+        assert_as_on_host(epoch([30, 100, 2, 8, 30]))
+    assert (seen, transfers["down"]) == ([], 2)
+
+
 def test_cuda_tensors_come_in_by_dlpack(monkeypatch, transfers):
     torch = pytest.importorskip("torch")
 
@@ -192,6 +207,15 @@ def test_numpy_arguments_go_to_the_card(where, transfers):
     assert (transfers["bytes_up"], transfers["down"]) == (TARGETS.nbytes + OBSERVED[:, -1].nbytes, 1)
     assert_same_tables(result, expected := on_cpu(PREDICTIONS, TARGETS, observed=OBSERVED))
     assert_same_tables(motion.evaluate(predictions, up(TARGETS, OTHER_CARD), observed=observed), expected)
+
+
+def test_a_large_numpy_argument_goes_up_in_parts(transfers, monkeypatch):
+    monkeypatch.setattr(devices, "_LARGE_UPLOAD_BYTES", TARGETS.nbytes)
+    predictions = up(PREDICTIONS)
+    transfers.clear()
+    result = motion.evaluate(predictions, TARGETS, per_sequence=True)
+    assert (transfers["up"], transfers["bytes_up"]) == (16, TARGETS.nbytes)
+    assert_same_tables(result, on_cpu(PREDICTIONS, TARGETS, per_sequence=True))
 
 
 @pytest.mark.parametrize("options", OPTIONS[1:])
