@@ -137,6 +137,7 @@ def test_ctrl_c_while_a_checkpoint_is_written(start_training, tmp_path):
     assert not list(tmp_path.glob(".*.partial"))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the killed process runs on the CPU")
 def test_a_killed_run_resumes_to_the_same_weights(start_training, skeletons, trained, tiny, tmp_path):
     process = start_training(*tiny)
     wait_for(process, tmp_path, ".step_000000100.*")

@@ -27,8 +27,8 @@ _SMALLEST_TILE_BYTES = 2**19
 _LARGE_BYTES = 2**28
 _LONGEST_PLAIN_SUM = 32  # XLA splits a longer one, and stores its terms to do so.
 # Tile sizes, as multiples of the smallest. On a CPU, MSE alone is so quick that the cost of a call shows, while
-# other passes gain more from staying in cache. A bus needs some 32 MiB at a time to reach its bandwidth.
-_CHEAP_TILES, _CACHED_TILES, _BUS_TILES = (256, 64, 16, 2), (16, 2), (128, 16)
+# other passes gain more from staying in cache. A bus is busiest with several mid-sized uploads at once.
+_CHEAP_TILES, _CACHED_TILES, _BUS_TILES = (256, 64, 16, 2), (16, 2), (64, 16)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -235,9 +235,6 @@ def _blurred_around(maps: Array, y: Array, x: Array, peak: Array, kernel: int, l
         jax.vmap(lambda one, *corner: lax.dynamic_slice(one, corner, (high, wide)))(maps, top, left), down, across
     )
 
-    def blurred_maximum(parts: Array) -> Array:
-        return blur(parts, jnp.asarray(rows[None]), jnp.asarray(columns[None])).max((1, 2))
-
     def where_it_matters() -> Array:
         # The scale cancels in the logarithm's differences unless a value is clipped, so few maps need the whole blur.
         local = near.max((1, 2))
@@ -247,15 +244,28 @@ def _blurred_around(maps: Array, y: Array, x: Array, peak: Array, kernel: int, l
 
         def settle(maxima: Array, some: Array) -> tuple[Array, None]:
             def exactly() -> Array:
-                return blurred_maximum(maps.at[some].get(mode="clip"))
+                return blur(maps.at[some].get(mode="clip"), jnp.asarray(rows[None]), jnp.asarray(columns[None])).max(
+                    (1, 2)
+                )
 
             found = lax.cond(some[0] < len(maps), exactly, lambda: jnp.zeros_like(local, shape=_MAPS_AT_ONCE))
             return maxima.at[some].set(found, mode="drop"), None
 
         return lax.scan(settle, local, chosen.reshape(-1, _MAPS_AT_ONCE))[0]
 
-    maximum = lax.platform_dependent(cpu=where_it_matters, default=lambda: blurred_maximum(maps)) if len(maps) else peak
+    def everywhere() -> Array:
+        return _shifted_sum(lax.optimization_barrier(_shifted_sum(maps, kernel, 1)), kernel, 2).max((1, 2))
+
+    maximum = lax.platform_dependent(cpu=where_it_matters, default=everywhere) if len(maps) else peak
     return jnp.clip(near * (peak / jnp.where(maximum == 0, 1, maximum))[:, None, None], *limits)
+
+
+def _shifted_sum(maps: Array, kernel: int, axis: int) -> Array:
+    """The blur along one axis. On a GPU this takes a third of the time of a product with `_blur_matrix`."""
+    padded = jnp.pad(maps, [(kernel // 2,) * 2 if each == axis else (0, 0) for each in range(maps.ndim)])
+    weights = _blur_matrix(kernel, kernel, maps.dtype)[kernel // 2]
+    terms = (weight * lax.slice_in_dim(padded, i, i + maps.shape[axis], axis=axis) for i, weight in enumerate(weights))
+    return functools.reduce(jnp.add, terms)
 
 
 def _blur_matrix(size: int, kernel: int, dtype: np.dtype) -> np.ndarray:

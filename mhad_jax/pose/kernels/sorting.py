@@ -28,11 +28,12 @@ def descending(values: Float[Array, " N"]) -> Int[Array, " N"]:
 def _order(keys: Array, bits: int) -> Array:
     # Under `vmap` the loop would no longer compile to one kernel, so each set of keys is sorted in turn.
     on_cpu = jax.custom_batching.sequential_vmap(functools.partial(_radix_order, bits=bits))
-    return lax.platform_dependent(keys, cpu=on_cpu, default=_library_order)
+    return lax.platform_dependent(keys, cpu=on_cpu, default=functools.partial(_library_order, bits=bits))
 
 
-def _library_order(keys: Array) -> Array:
-    return lax.sort([keys, _positions(keys)], num_keys=1, is_stable=True)[1]
+def _library_order(keys: Array, bits: int) -> Array:
+    narrowed = keys.astype(jnp.uint16) if bits <= 16 else keys  # A radix sort takes a pass for each byte.
+    return lax.sort([narrowed, _positions(keys)], num_keys=1, is_stable=True)[1]
 
 
 def _radix_order(keys: Array, bits: int) -> Array:
