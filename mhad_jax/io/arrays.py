@@ -67,22 +67,25 @@ def takes_any_array(kernel: Function) -> Function:
     It also stops NumPy arrays that `jit` would misread: masked ones, and those in the other byte order.
     """
 
-    def converted(values: Any, tensors: list[Any]) -> Any:
+    def converted(values: Any, mutable: list[Any]) -> Any:
         if type(values) in (tuple, list):
-            return type(values)(converted(each, tensors) for each in values)
-        if isinstance(values, np.ndarray) and (type(values) is not np.ndarray or not values.dtype.isnative):
-            return in_native_type(to_numpy(values, "an array", flags=True))
-        if not hasattr(values, "detach"):
-            return values
-        tensors.append(values)
-        return to_array(values, "a tensor", flags=True)
+            return type(values)(converted(each, mutable) for each in values)
+        if isinstance(values, np.ndarray):
+            mutable.append(values)
+            is_plain = type(values) is np.ndarray and values.dtype.isnative
+            return values if is_plain else in_native_type(to_numpy(values, "an array", flags=True))
+        if hasattr(values, "detach"):
+            mutable.append(values)
+            return to_array(values, "a tensor", flags=True)
+        return values
 
     @functools.wraps(kernel)
     def run(*args: Any, **kwargs: Any) -> Any:
-        tensors: list[Any] = []
-        outputs = kernel(*converted(args, tensors), **{name: converted(x, tensors) for name, x in kwargs.items()})
-        # JAX reads a tensor in place and in its own time, and PyTorch may overwrite it as soon as this returns.
-        return jax.block_until_ready(outputs) if tensors else outputs
+        mutable: list[Any] = []
+        outputs = kernel(*converted(args, mutable), **{name: converted(x, mutable) for name, x in kwargs.items()})
+        if mutable:  # JAX reads them in place and in its own time, and the caller may overwrite them after this.
+            jax.block_until_ready([leaf for leaf in jax.tree.leaves(outputs) if not isinstance(leaf, jax.core.Tracer)])
+        return outputs
 
     return cast(Function, run)
 

@@ -273,3 +273,14 @@ def test_a_file_that_is_saved_again_while_it_is_scored(files, monkeypatch):
     monkeypatch.setattr("mhad_jax.motion.passes.totals.run_tiles", saving_first)
     with pytest.raises(InputError, match="p.npy was changed"):
         motion.evaluate(**paths)
+
+
+@pytest.mark.parametrize("as_numpy", [False, True])
+def test_a_buffer_may_be_overwritten_as_soon_as_a_kernel_returns(as_numpy):
+    torch = pytest.importorskip("torch")  # Its memory is aligned, so JAX reads it in place.
+    targets = jnp.zeros((5000, 15, 20, 3))
+    for _ in range(3):
+        buffer = torch.ones(targets.shape)
+        errors = motion.mse.__wrapped__(buffer.numpy() if as_numpy else buffer, targets)
+        buffer[-1] = 0
+        np.testing.assert_allclose(errors, 1, 1e-6)
