@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from jaxtyping import install_import_hook
+from shape_checks import check_shapes_in
 
 # The kernels' shape annotations are enforced, and so is explicit broadcasting of ranks.
 KERNELS = (
@@ -15,7 +15,7 @@ KERNELS = (
     "pose.kernels.matching",
     "pose.kernels.precision",
 )
-install_import_hook([f"mhad_jax.{name}" for name in KERNELS], "beartype.beartype")
+check_shapes_in(f"mhad_jax.{name}" for name in KERNELS)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers and PyTorch share a GPU, if there is one.
 jax.devices()  # Before a command that runs in this process can choose the CPU for all later tests.

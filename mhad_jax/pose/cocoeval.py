@@ -187,8 +187,9 @@ def _scores(matches: Matches) -> np.ndarray:
     with on_host():
         ranking = curves.Ranking.of(matches)
         arrays = curves.score(matches, ranking)[1]
-    scores = np.append(matches.inputs.scores[matches.order], 0)
+    scores = np.pad(matches.inputs.scores[matches.order], (0, 1))
     listed = arrays.reached_at + ranking.listed_edges[:-1, None]
-    at_level = scores[np.append(ranking.listed, -1)[np.where(listed < ranking.listed_edges[1:, None], listed, -1)]]
+    places = np.where(listed < ranking.listed_edges[1:, None], listed, -1)
+    at_level = scores[np.pad(ranking.listed, (0, 1), constant_values=-1)[places]]
     at_level[:, 0] = scores[np.where(np.diff(ranking.edges) > 0, ranking.edges[:-1], -1), None]
     return np.where(np.isnan(arrays.precision), np.nan, at_level)

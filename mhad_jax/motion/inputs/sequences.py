@@ -104,7 +104,7 @@ def sample(array: Any, role: str) -> Any:
     """The part of an (N, T, K, D) array that the checks look at. It works in NumPy and inside `jit`."""
     rows, frames = array[sampled_rows(len(array))], array.shape[1]
     if role == "targets":
-        return rows if frames <= _SAMPLED_FRAMES else rows[:, np.append(np.arange(_SAMPLED_FRAMES), frames - 1)]
+        return rows if frames <= _SAMPLED_FRAMES else rows[:, [*range(_SAMPLED_FRAMES), frames - 1]]
     return rows[:, :1] if role == "predictions" else rows[:, np.array([0, max(0, frames - 2), frames - 1])]
 
 
