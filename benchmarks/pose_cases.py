@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import msgspec
 import numpy as np
+lazy import hotcoco
 
 from benchmarks.peers import COCO_STYLE, Peers
 from benchmarks.processes import START_JAX, command_row, has_room, peak_megabytes, run_python
@@ -51,7 +52,7 @@ class Workload:
     boxed: Path
 
     @classmethod
-    def synthetic(cls, name: str, scratch: Path, **options: Any) -> "Workload":
+    def synthetic(cls, name: str, scratch: Path, **options: Any) -> Workload:
         sample = synthetic_poses(**WORKLOADS[name] | options)
         workload = cls(name, *(scratch / f"{role} {options}.json" for role in ("truth", "results", "boxed")))
         workload.truth.write_bytes(msgspec.json.encode(sample.coco_truth()))
@@ -60,7 +61,7 @@ class Workload:
         return workload
 
     @classmethod
-    def real(cls, results: Path, scratch: Path) -> "Workload":
+    def real(cls, results: Path, scratch: Path) -> Workload:
         records = json.loads(results.read_text())
         for record in records:
             record.setdefault("bbox", boxes_of(np.reshape(record["keypoints"], (1, -1, 3)))[0].tolist())
@@ -201,8 +202,6 @@ def _bootstrap(first: Workload, second: Workload) -> Row:
     submissions = {"a": pose.read_predictions(first.results), "b": pose.read_predictions(second.results)}
     contenders = {OURS: lambda: [pose.compare(truth, submissions).metrics["a/ap"]]}
     if "hotcoco" in COCO_STYLE:
-        import hotcoco
-
         both = [Peers(each.truth, each.results, each.boxed, truth.schema.sigmas) for each in (first, second)]
         evaluated = [each.evaluated("hotcoco", *each.load("hotcoco")) for each in both]
         contenders["hotcoco"] = lambda: [hotcoco.compare(*evaluated, n_bootstrap=1000)["metrics_a"]["AP"]]

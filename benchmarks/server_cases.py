@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+lazy import psutil
 
 from benchmarks.timing import OURS, Row
 from mhad_jax.data.synthetic_poses import synthetic_poses
@@ -23,8 +24,6 @@ _QUEUED = 200
 def rows(scratch: Path, real_data: Path | None, quick: bool, seed: int) -> Iterator[Row]:
     if quick or not importlib.util.find_spec("fastapi"):
         return
-    import psutil
-
     sample = synthetic_poses(seed=seed)
     (scratch / "gt.json").write_bytes(msgspec.json.encode(sample.coco_truth()))
     (scratch / "dt.json").write_bytes(msgspec.json.encode(sample.coco_results()))

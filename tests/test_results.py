@@ -20,7 +20,11 @@ def holds(whole, part):
     """Whether every value of `part` is in `whole`, which may have more keys."""
     if isinstance(part, dict):
         return all(key in whole and holds(whole[key], value) for key, value in part.items())
-    return len(whole) == len(part) and all(map(holds, whole, part)) if isinstance(part, list) else whole == part
+    return (
+        len(whole) == len(part) and all(map(holds, whole, part, strict=True))
+        if isinstance(part, list)
+        else whole == part
+    )
 
 
 @pytest.mark.parametrize(

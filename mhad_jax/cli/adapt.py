@@ -12,6 +12,9 @@ from mhad_jax import report
 from mhad_jax.cli import motion_data, outputs, runtime, train
 from mhad_jax.cli.options import Options
 from mhad_jax.core.files import new_folder
+lazy from mhad_jax import training
+lazy from mhad_jax.data import open_dataset
+lazy from mhad_jax.data.recordings import read_recordings
 
 
 def define(options: Options) -> None:
@@ -56,10 +59,6 @@ def run(options: Options) -> None:
 
 
 def _adapt(options: Options, folder: Path) -> Any:
-    from mhad_jax import training
-    from mhad_jax.data import open_dataset
-    from mhad_jax.data.recordings import read_recordings
-
     config = training.load_config(training.AdaptConfig, options.config, train.overrides(options))
     general = training.load_checkpoint(options.checkpoint)
     given: dict[str, Any] = options.values("subjects", "horizons", "frame_rate", "allow_subset") | {"folder": folder}

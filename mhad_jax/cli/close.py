@@ -6,6 +6,7 @@ This cannot be undone, since it shows the private scores to everyone.
 from mhad_jax.cli import outputs
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import first_few
+lazy from mhad_jax.server.state import State
 
 
 def define(options: Options) -> None:
@@ -15,6 +16,4 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("state")
-    from mhad_jax.server.state import State
-
     outputs.show(f"Closed {first_few(State(options.state).close(options.test_set), 100)}.\n")

@@ -4,15 +4,19 @@ mhad-jax compare --targets=T.npy [--observed=O.npy --labels=L.npz] A.npy B.npy .
 mhad-jax compare --manifest=benchmark.toml    (with test sets of its own: the whole table)
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mhad_jax.cli import motion_data, outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
 from mhad_jax.cli.read_ahead import ReadAhead, read_ahead
 from mhad_jax.core.errors import InputError
-
-if TYPE_CHECKING:
-    from mhad_jax.leaderboard import Manifest
+lazy from mhad_jax.core.bootstrap import Bootstrap
+lazy from mhad_jax.core.comparison import rank
+lazy from mhad_jax.leaderboard import Manifest, read_manifest, score_manifest
+lazy from mhad_jax.leaderboard.scoring import scorecards_of, settled_task
+lazy from mhad_jax.report import page, sections
+lazy from mhad_jax.report.tables import board as board_tables
+lazy from mhad_jax.report.tables import comparison as comparison_tables
 
 _FOR_THE_TABLE = ("intervals", "order", "fresh")
 
@@ -34,8 +38,6 @@ def define(options: Options) -> None:
 
 
 def run(options: Options) -> None:
-    from mhad_jax.leaderboard import read_manifest
-
     manifest = read_manifest(options.manifest, options.files)
     if not manifest.submissions:
         raise InputError("name the submissions' files, or give --manifest")
@@ -51,19 +53,16 @@ def run(options: Options) -> None:
         raise InputError("these could not be scored:" + "".join(f"\n  {reason}" for reason in failures))
 
 
-def _resamples(options: Options, manifest: "Manifest") -> int:
+def _resamples(options: Options, manifest: Manifest) -> int:
     """The whole table has intervals only on request."""
     return options.resamples if options.intervals or options.given("resamples") or not manifest.test_sets else 0
 
 
-def _whole_table(options: Options, manifest: "Manifest", ahead: ReadAhead) -> list[str]:
+def _whole_table(options: Options, manifest: Manifest, ahead: ReadAhead) -> list[str]:
     flags = "ground_truth", "show_labels", "resample_by", *pose_data.FLAGS, *motion_data.FLAGS
     options.forbid(flags, "with a manifest that has test sets; set it there")
     is_all_pose = all(each.kind == "pose" for each in manifest.test_sets)
     runtime.start(options, accelerators="if asked" if is_all_pose else "yes")
-    from mhad_jax.leaderboard import score_manifest
-    from mhad_jax.report.tables import board as board_tables
-
     folder = None if options.fresh else runtime.private_cache()
     board = score_manifest(
         manifest,
@@ -79,7 +78,7 @@ def _whole_table(options: Options, manifest: "Manifest", ahead: ReadAhead) -> li
     return [reason for own in board.failures.values() for reason in own.values()]
 
 
-def _one_test_set(options: Options, manifest: "Manifest", ahead: ReadAhead) -> list[str]:
+def _one_test_set(options: Options, manifest: Manifest, ahead: ReadAhead) -> list[str]:
     options.forbid(_FOR_THE_TABLE, "without test sets in the manifest")
     options.forbid(() if options.report else ("show_labels", "fields"), "without --report")
     if not (options.ground_truth or options.data or options.targets):
@@ -93,16 +92,9 @@ def _one_test_set(options: Options, manifest: "Manifest", ahead: ReadAhead) -> l
     )
     test_set: Any = (pose_data if options.ground_truth else motion_data).test_set(options)
     runtime.start(options, accelerators="if asked" if options.ground_truth else "yes")
-    from mhad_jax.core.bootstrap import Bootstrap
-    from mhad_jax.core.comparison import rank
-    from mhad_jax.leaderboard.scoring import scorecards_of, settled_task
-    from mhad_jax.report.tables import comparison as comparison_tables
-
     bootstrap, listed = Bootstrap(options.resamples, options.seed, options.confidence), list(manifest.submissions)
     task, drawn = settled_task(test_set, listed), None
     if options.report:
-        from mhad_jax.report import page, sections
-
         task = task if options.ground_truth else test_set.varied(task, {"by_joint": True, "per_sequence": True})
         scored = {each.name: (test_set.varied(task, each.settings_for(test_set)), each.files[""]) for each in listed}
         drawn = sections.ComparisonReport(options.show_labels or bool(options.photographs), options.photographs, scored)

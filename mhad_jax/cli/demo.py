@@ -6,6 +6,14 @@ from pathlib import Path
 
 from mhad_jax.cli import outputs, runtime
 from mhad_jax.cli.options import Options
+lazy from mhad_jax import motion, pose
+lazy from mhad_jax.core.results import Demo
+lazy from mhad_jax.data.synthetic_motion import synthetic_recordings
+lazy from mhad_jax.data.synthetic_poses import synthetic_poses
+lazy from mhad_jax.data.utd_mhad import UTD_MHAD
+lazy from mhad_jax.report import page, sections
+lazy from mhad_jax.report.tables import motion as motion_tables
+lazy from mhad_jax.report.tables import pose as pose_tables
 
 
 def define(options: Options) -> None:
@@ -15,14 +23,6 @@ def define(options: Options) -> None:
 def run(options: Options) -> None:
     outputs.check(options)
     runtime.start(options)
-    from mhad_jax import motion, pose
-    from mhad_jax.core.results import Demo
-    from mhad_jax.data.synthetic_motion import synthetic_recordings
-    from mhad_jax.data.synthetic_poses import synthetic_poses
-    from mhad_jax.data.utd_mhad import UTD_MHAD
-    from mhad_jax.report.tables import motion as motion_tables
-    from mhad_jax.report.tables import pose as pose_tables
-
     windows = UTD_MHAD.cut(synthetic_recordings())
     task = motion.MotionTask.of(windows.targets, windows.observed, unit="m", per_sequence=bool(options.report))
     moved = task.score(predictions := motion.constant_velocity(windows.observed))
@@ -46,8 +46,6 @@ def run(options: Options) -> None:
     )
 
     def report() -> str:
-        from mhad_jax.report import page, sections
-
         first = sections.pose_section("Synthetic poses", posed)
         return page.render([first, sections.motion_section("Synthetic motion", moved, task, predictions)])
 

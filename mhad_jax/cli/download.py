@@ -4,6 +4,7 @@ UTD-MHAD is by Chen, Jafari and Kehtarnavaz (ICIP 2015), who ask that you cite t
 """
 
 from mhad_jax.cli.options import Options
+lazy from mhad_jax.data.download import OFFICIAL_URL, download
 
 
 def define(options: Options) -> None:
@@ -13,7 +14,5 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("data")
-    from mhad_jax.data.download import OFFICIAL_URL, download
-
     folder = download(options.data, options.url or OFFICIAL_URL, progress=True)
     print(f"{folder} holds all recordings, verified. Please cite Chen, Jafari and Kehtarnavaz, ICIP 2015.")

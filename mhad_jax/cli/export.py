@@ -6,6 +6,8 @@ from mhad_jax import report
 from mhad_jax.cli import outputs
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
+lazy from mhad_jax.server.state import State
+lazy from mhad_jax.server.views import final_table
 
 
 def define(options: Options) -> None:
@@ -16,9 +18,6 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("state")
-    from mhad_jax.server.state import State
-    from mhad_jax.server.views import final_table
-
     state = State(options.state)
     if options.backup:
         options.forbid(("output", "report", "markdown", "csv", "latex"), "with --backup")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax._src.distributed import global_state
 
 _VISIBLE = "jax_cuda_visible_devices"
 
@@ -21,8 +22,6 @@ def own_gpus(hosts: list[Any], process: int, gpus: int) -> list[int]:
 def share_gpus(timeout_seconds: int) -> None:
     """Call it once the processes have met, and before any touches a device. A scheduler's choice stands."""
     # Public collectives would start every GPU, so the processes talk through the coordinator's own store.
-    from jax._src.distributed import global_state
-
     client: Any = global_state.client
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     client.key_value_set(f"mhad_jax/host/{global_state.process_id}", json.dumps([socket.gethostname(), listed]))

@@ -4,6 +4,7 @@ Submitters pass the file to `mhad-jax validate --images`.
 """
 
 from mhad_jax.cli.options import Options
+lazy from mhad_jax.leaderboard import write_listing
 
 
 def define(options: Options) -> None:
@@ -13,6 +14,4 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("ground_truth", "output")
-    from mhad_jax.leaderboard import write_listing
-
     print(f"Wrote {write_listing(options.ground_truth, options.output):,} images and no labels to {options.output}.")

@@ -7,6 +7,9 @@ from typing import Any
 
 from mhad_jax.cli import motion_data, outputs, runtime
 from mhad_jax.cli.options import Options
+lazy from mhad_jax.report import page, sections
+lazy from mhad_jax.report.tables import motion as motion_tables
+lazy from mhad_jax.training import inference, load_checkpoint
 
 
 def define(options: Options) -> None:
@@ -26,13 +29,9 @@ def run(options: Options) -> None:
         "with" + "out" * (not options.checkpoint) + " --checkpoint",
     )
     distributed = runtime.start(options)
-    from mhad_jax.report.tables import motion as motion_tables
-
     task = test_set.varied(test_set.task(), {"by_joint": True, "per_sequence": bool(options.report)})
     predictions: Any = options.predictions and task.read(options.predictions)
     if options.checkpoint:
-        from mhad_jax.training import inference, load_checkpoint
-
         task, predictions = inference.prepared(load_checkpoint(options.checkpoint), task, options.seed)
     task = dataclasses.replace(
         task.for_samples_of([predictions]), distributed=distributed, progress=runtime.is_writer()
@@ -41,8 +40,6 @@ def run(options: Options) -> None:
     runtime.leave_cluster()
 
     def report() -> str:
-        from mhad_jax.report import page, sections
-
         return page.render([sections.motion_section("Motion scores", result, task, predictions)])
 
     if runtime.is_writer():

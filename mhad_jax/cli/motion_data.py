@@ -1,12 +1,10 @@
 """The flags that say which motion windows to score, and how, shared by several commands."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mhad_jax.cli.options import Options
-
-if TYPE_CHECKING:
-    from mhad_jax.data import Split
-    from mhad_jax.leaderboard.test_sets import MotionTestSet
+lazy from mhad_jax.data import Split, open_dataset
+lazy from mhad_jax.leaderboard.test_sets import MotionTestSet
 
 UNITS = ("m", "cm", "mm")
 FLAGS = (
@@ -69,15 +67,11 @@ def define(options: Options) -> None:
     options.number("multimodal_threshold", "For mmade and mmfde, in metres.", 0.5)
 
 
-def read_split(options: Options) -> "Split":
-    from mhad_jax.data import open_dataset
-
+def read_split(options: Options) -> Split:
     return open_dataset(options.data).read(options.split, options.subjects or None, allow_subset=options.allow_subset)
 
 
-def test_set(options: Options) -> "MotionTestSet":
-    from mhad_jax.leaderboard.test_sets import MotionTestSet
-
+def test_set(options: Options) -> MotionTestSet:
     given: dict[str, Any] = options.values(*FLAGS, "resample_by")
     if options.given("joints"):
         given["joints"] = options.integers("joints")

@@ -4,16 +4,15 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from mhad_jax import report
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError, printable
 from mhad_jax.core.files import PathLike, check_outputs, real_path, write_texts
 from mhad_jax.report.tables.table import Table, markdown_text, terminal_text
-
-if TYPE_CHECKING:
-    from mhad_jax.core.results import Result
+lazy from mhad_jax.core.results import Result
+lazy from mhad_jax.data import open_dataset
 
 BOARD_HEADING = "Fractions are in per cent, and * marks the best of a column."
 _MEANINGS = {
@@ -57,8 +56,6 @@ def check(options: Options, more_inputs: Iterable[PathLike] = (), submissions: I
         Path(each) / "dataset.toml" if Path(each).is_dir() else Path(each) for each in options.values("data").values()
     ):
         if description.suffix == ".toml" and description.is_file() and any(map(Path.exists, outputs)):
-            from mhad_jax.data import open_dataset
-
             inputs += open_dataset(description).files()
     check_outputs(outputs, [*inputs, *options.files, *options.flag_files, *more_inputs])
     for folder in (*options.values("predictions").values(), *options.files, *submissions):
@@ -73,7 +70,7 @@ def check(options: Options, more_inputs: Iterable[PathLike] = (), submissions: I
 
 def publish(
     options: Options,
-    result: "Result",
+    result: Result,
     heading: str,
     tables: Sequence[Table],
     for_papers: Sequence[Table] = (),

@@ -5,6 +5,9 @@ import dataclasses
 from mhad_jax.cli import outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
 from mhad_jax.cli.read_ahead import read_ahead
+lazy from mhad_jax import pose
+lazy from mhad_jax.report import page, sections
+lazy from mhad_jax.report.tables import pose as pose_tables
 
 
 def define(options: Options) -> None:
@@ -29,9 +32,6 @@ def run(options: Options) -> None:
         distributed = runtime.start(options, accelerators="if asked")
         task = dataclasses.replace(pose_data.test_set(options).task(), distributed=distributed)
         result = task.score(ahead.opened(options.predictions))
-    from mhad_jax import pose
-    from mhad_jax.report.tables import pose as pose_tables
-
     runtime.leave_cluster()
     if not runtime.is_writer():
         return
@@ -41,8 +41,6 @@ def run(options: Options) -> None:
         )
 
     def report() -> str:
-        from mhad_jax.report import page, sections
-
         return page.render([sections.pose_section("Pose scores", result, options.photographs)])
 
     outputs.publish(options, result, pose_tables.heading(result), pose_tables.tables(result), report=report)

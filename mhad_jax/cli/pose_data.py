@@ -1,13 +1,11 @@
 """The flags that say which pose labels to score against, shared by several commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
-
-if TYPE_CHECKING:
-    from mhad_jax.leaderboard.test_sets import PoseTestSet
+lazy from mhad_jax.leaderboard.test_sets import PoseTestSet
 
 OPTIONS = ("max_results", "rescore", "rescore_threshold", "nms", "nms_threshold", "input_size", "rules")
 FLAGS = (
@@ -55,9 +53,7 @@ def define(options: Options) -> None:
     options.text("photographs", "With --report: the folder of images to draw the worst cases on.")
 
 
-def test_set(options: Options) -> "PoseTestSet":
-    from mhad_jax.leaderboard.test_sets import PoseTestSet
-
+def test_set(options: Options) -> PoseTestSet:
     if options.photographs and not (options.report and Path(options.photographs).is_dir()):
         raise InputError("--photographs must be a folder, and needs --report")
     options.forbid(() if options.nms else ("nms_threshold",), "without --nms")

@@ -2,10 +2,13 @@
 mhad-jax predict --checkpoint=WORKDIR --data=DATA --output=P.npy    (a split's windows)
 """
 
+lazy import numpy as np
+
 from mhad_jax.cli import motion_data, outputs, runtime
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError, printable
 from mhad_jax.core.files import staged
+lazy from mhad_jax import training
 
 
 def define(options: Options) -> None:
@@ -29,10 +32,6 @@ def run(options: Options) -> None:
         raise InputError("--output must end in .npy")
     outputs.check(options)
     runtime.start(options)
-    import numpy as np
-
-    from mhad_jax import training
-
     checkpoint, observed, notes = training.load_checkpoint(options.checkpoint), options.observed, []
     if not observed:
         split = motion_data.read_split(options)

@@ -15,9 +15,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from pathlib import Path
 from typing import Any
+lazy import multiprocessing
 
 from mhad_jax.cli.runtime import interrupts_deferred
 from mhad_jax.core.files import unchanged
+lazy from mhad_jax.core.parallel.processes import follow_parent
+lazy from mhad_jax.io.coco_detections import Parsed, columns_of, detection_records
+lazy from mhad_jax.io.json_files import JsonFile
 
 _LEAST_BYTES, _MOST_WORKERS, _MEMORY_PER_BYTE = 2**25, 8, 4
 _FILES_AHEAD = 6  # About as many as one core parses while JAX starts.
@@ -45,8 +49,6 @@ class ReadAhead:
         if path not in self._jobs:
             self._waiting.pop(path, None)
             return path
-        from mhad_jax.io.coco_detections import Parsed
-
         job, scratch = self._jobs.pop(path)
         if job.exception() is None:
             with open(scratch, "rb", closefd=False) as file:
@@ -60,7 +62,7 @@ class ReadAhead:
         """A `Mapper`. Resampling mostly frees the interpreter lock, so threads serve for that."""
         self.start(paths)
         if self._threads == 1 or self._jobs.keys().isdisjoint(paths):
-            yield from map(score, names, map(self.opened, paths))
+            yield from map(score, names, map(self.opened, paths), strict=True)
             return
         threads, running = futures.ThreadPoolExecutor(self._threads), collections.deque[futures.Future[Any]]()
         for name, path in zip(names, paths, strict=True):
@@ -76,10 +78,6 @@ def read_ahead(paths: Iterable[Any], *, in_threads: bool = False) -> Iterator[Re
     if not (count := _worker_count(list(filter(None, map(_size, paths))))):
         yield ReadAhead()
         return
-    import multiprocessing
-
-    from mhad_jax.core.parallel.processes import follow_parent
-
     with contextlib.ExitStack() as stack:
         try:
             scratch = [stack.enter_context(tempfile.TemporaryFile()).fileno() for _ in range(count + _FILES_AHEAD)]
@@ -91,7 +89,7 @@ def read_ahead(paths: Iterable[Any], *, in_threads: bool = False) -> Iterator[Re
             for worker in multiprocessing.active_children():
                 stack.callback(worker.kill)
             ahead = ReadAhead(pool, scratch, count if in_threads else 1)
-        except (OSError, NotImplementedError):  # Some sandboxes have no scratch folder, or no semaphores.
+        except OSError, NotImplementedError:  # Some sandboxes have no scratch folder, or no semaphores.
             ahead = ReadAhead()
         yield ahead
 
@@ -112,9 +110,6 @@ def _worker_count(sizes: list[int]) -> int:
 
 
 def _parse(path: str, scratch: int) -> None:
-    from mhad_jax.io.coco_detections import columns_of, detection_records
-    from mhad_jax.io.json_files import JsonFile
-
     signal.signal(signal.SIGBUS, signal.SIG_DFL)  # If the file is cut short, the parent will say so.
     with unchanged(path), open(scratch, "wb", closefd=False) as file:
         file.seek(0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import signal
 import sys
@@ -11,9 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+lazy import jax
+
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.files import check_writable
+lazy from mhad_jax.cli.gpus import share_gpus
 
 _CLUSTER_FLAGS = ("coordinator", "num_processes", "process_id")
 
@@ -30,7 +34,7 @@ def start(options: Options, accelerators: Literal["yes", "if asked", "no"] = "ye
     """Returns whether this is one of several processes. `JAX_PLATFORMS` is how a user asks for accelerators."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take 75% of every GPU.
     with interrupts_deferred():  # One that comes while jaxlib's extensions load crashes the process.
-        import jax
+        importlib.import_module("jax")
 
     _use_cache()
     manual = any(map(options.given, _CLUSTER_FLAGS))
@@ -38,8 +42,6 @@ def start(options: Options, accelerators: Literal["yes", "if asked", "no"] = "ye
         if accelerators == "no" or (accelerators == "if asked" and not os.environ.get("JAX_PLATFORMS")):
             jax.config.update("jax_platforms", "cpu")
         return False
-    from mhad_jax.cli.gpus import share_gpus
-
     settings = {}
     if manual:
         options.require(*_CLUSTER_FLAGS)
@@ -82,15 +84,11 @@ def interrupts_deferred() -> Iterator[None]:
 
 def leave_cluster() -> None:
     """Once the shares are together, so that no process waits, and gives up, while process 0 writes."""
-    import jax
-
     if jax.distributed.is_initialized():
         jax.distributed.shutdown()
 
 
 def is_writer() -> bool:
-    import jax
-
     return jax.process_index() == 0
 
 
@@ -115,8 +113,6 @@ def private_cache() -> Path | None:
 
 
 def _use_cache() -> None:
-    import jax
-
     if "JAX_COMPILATION_CACHE_DIR" in os.environ or not (folder := private_cache()):
         return
     # JAX compiles afresh when it cannot read or write an entry, so that is no news.

@@ -8,6 +8,8 @@ import signal
 from mhad_jax.cli import runtime
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
+lazy from mhad_jax.server.serving import serve
+lazy from mhad_jax.server.state import Limits
 
 
 def define(options: Options) -> None:
@@ -26,9 +28,6 @@ def run(options: Options) -> None:
     options.require("manifest", "state")
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "python_multipart", "psutil"))):
         raise InputError('this needs the server extra: in a clone, pip install ".[server]"')
-    from mhad_jax.server.serving import serve
-    from mhad_jax.server.state import Limits
-
     # These are for the worker; this process never starts JAX.
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

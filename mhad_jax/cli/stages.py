@@ -7,6 +7,7 @@ model's, and then those after it has learnt each subject in turn.
 from mhad_jax import report
 from mhad_jax.cli import motion_data, outputs, runtime
 from mhad_jax.cli.options import Options
+lazy from mhad_jax.data import people
 
 
 def define(options: Options) -> None:
@@ -23,8 +24,6 @@ def run(options: Options) -> None:
     options.require("data")
     outputs.check(options)
     runtime.start(options)
-    from mhad_jax.data.people import Options, score_stages
-
-    result = score_stages(options.files, options.data, **options.values(*Options.__annotations__))
+    result = people.score_stages(options.files, options.data, **options.values(*people.Options.__annotations__))
     stages = zip(["general", *(f"after {each}" for each in result.matrix)], options.files, strict=True)
     outputs.publish(options, result, "Stages: " + "; ".join(map(", ".join, stages)), report.tables_of(result))

@@ -11,6 +11,7 @@ from mhad_jax.cli import outputs
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError, printable
 from mhad_jax.report import Table
+lazy from mhad_jax.server.client import Client
 
 _DETAILS = ("method", "backbone", "input_size", "training_set")
 
@@ -34,8 +35,6 @@ def run(options: Options) -> None:
         raise InputError("set MHAD_JAX_TOKEN to your team's token")
     if len(options.files) > 1:
         raise InputError("submit one file at a time")
-    from mhad_jax.server.client import Client
-
     client = Client(options.server, token, allow_http=options.allow_http)
     if not options.files:
         history = client.history()

@@ -6,6 +6,7 @@ mhad-jax token --state=DIR                         (lists the teams)
 from mhad_jax.cli import outputs
 from mhad_jax.cli.options import Options
 from mhad_jax.report import Table
+lazy from mhad_jax.server.state import State
 
 
 def define(options: Options) -> None:
@@ -16,8 +17,6 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("state", *["team"] * options.revoke)
-    from mhad_jax.server.state import State
-
     state = State(options.state, create=bool(options.team) and not options.revoke)
     if options.revoke:
         print(f"Tokens revoked: {state.revoke_tokens(options.team)}")

@@ -5,6 +5,8 @@ Run the same command again to resume.
 
 from mhad_jax.cli import motion_data, outputs, runtime
 from mhad_jax.cli.options import Options
+lazy from mhad_jax import training
+lazy from mhad_jax.report.tables.training import training_tables
 
 
 def define(options: Options) -> None:
@@ -34,9 +36,6 @@ def run(options: Options) -> None:
     options.require("data", "workdir")
     outputs.check(options)
     runtime.start(options)
-    from mhad_jax import training
-    from mhad_jax.report.tables.training import training_tables
-
     config = training.load_config(training.TrainConfig, options.config, overrides(options))
     result = training.train(
         options.data, options.workdir, config, **options.values("validate", "allow_subset"), progress=True

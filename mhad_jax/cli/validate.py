@@ -3,14 +3,16 @@ mhad-jax validate --predictions=P.npy --windows=16630
 mhad-jax validate --predictions=P.npy --data=DATA [--windows=N]
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mhad_jax.cli import motion_data, outputs, pose_data, runtime
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import InputError
-
-if TYPE_CHECKING:
-    from mhad_jax.core.results import Validation
+lazy from mhad_jax import motion
+lazy from mhad_jax.core.results import Validation
+lazy from mhad_jax.data import open_dataset
+lazy from mhad_jax.data.utd_mhad import UTD_MHAD
+lazy from mhad_jax.pose.formats import validation
 
 
 def define(options: Options) -> None:
@@ -43,20 +45,13 @@ def run(options: Options) -> None:
         raise InputError("these need mending:" + "".join(f"\n  {problem}" for problem in result.problems))
 
 
-def _pose(options: Options) -> "Validation":
-    from mhad_jax.pose.formats import validation
-
+def _pose(options: Options) -> Validation:
     options.forbid(motion_data.FLAGS, "with --images")
     listing = validation.read_listing(options.images, options.schema, options.category)
     return validation.review(options.predictions, listing, options.shared_keypoints, **pose_data.reading(options))
 
 
-def _motion(options: Options) -> "Validation":
-    from mhad_jax import motion
-    from mhad_jax.core.results import Validation
-    from mhad_jax.data import open_dataset
-    from mhad_jax.data.utd_mhad import UTD_MHAD
-
+def _motion(options: Options) -> Validation:
     options.forbid(pose_data.FLAGS, "for motion")
     if not options.windows:
         return motion_data.test_set(options).task().validate(options.predictions)

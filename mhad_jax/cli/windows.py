@@ -6,6 +6,8 @@ each window's action, subject, trial and start; and settings.json.
 
 import json
 
+lazy import numpy as np
+
 from mhad_jax.cli import motion_data
 from mhad_jax.cli.options import Options
 from mhad_jax.core.errors import printable
@@ -19,8 +21,6 @@ def define(options: Options) -> None:
 
 def run(options: Options) -> None:
     options.require("data", "output_dir")
-    import numpy as np
-
     with new_folder(options.output_dir) as output, staged_contents(output) as folder:
         split = motion_data.read_split(options)
         windows, unit = split.windows(skip_last_window=options.skip_last_window), split.dataset.unit

@@ -27,14 +27,14 @@ class Total:
     low: Array
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...] = ()) -> "Total":
+    def zeros(cls, shape: tuple[int, ...] = ()) -> Total:
         return cls(jnp.zeros(shape), jnp.zeros(shape))
 
-    def add(self, value: Array) -> "Total":
+    def add(self, value: Array) -> Total:
         high = value.astype(self.high.dtype)
         return self.merge(Total(high, (value - high.astype(value.dtype)).astype(high.dtype)))
 
-    def merge(self, other: "Total") -> "Total":
+    def merge(self, other: Total) -> Total:
         high, error = _two_sum(self.high, other.high)
         return Total(*_two_sum(high, error + (self.low + other.low)))
 

@@ -58,7 +58,7 @@ class Comparison(Result):
         }
         return super().from_dict({"columns": columns, **stored})
 
-    def with_details(self, details: Mapping[str, Mapping[str, str]]) -> "Comparison":
+    def with_details(self, details: Mapping[str, Mapping[str, str]]) -> Comparison:
         entries = [dataclasses.replace(each, details=dict(details.get(each.name, {}))) for each in self.entries]
         return dataclasses.replace(self, entries=entries)
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
+lazy import filelock
+
 from mhad_jax.core.errors import InputError, blame
 
 PathLike = str | os.PathLike[str]
@@ -25,7 +27,7 @@ class Stamp(NamedTuple):
     state: tuple[int, int, int] | None
 
     @classmethod
-    def of(cls, path: PathLike) -> "Stamp":
+    def of(cls, path: PathLike) -> Stamp:
         with suppress(OSError, ValueError):
             if S_ISREG((status := Path(path).stat()).st_mode):
                 return cls(path, (status.st_ino, status.st_size, status.st_mtime_ns))
@@ -83,8 +85,6 @@ def check_writable(folder: Path) -> None:
 @contextmanager
 def new_folder(folder: PathLike) -> Iterator[Path]:
     """Claims a new or empty folder, to be filled in place: it may be a mount point or the current folder."""
-    import filelock
-
     path = real_path(folder)
     with blame(f"cannot use the folder {folder}"):
         created = not path.exists()

@@ -56,7 +56,7 @@ class Validation(Result):
     problems: list[str]
 
     @classmethod
-    def of(cls, problems: list[str], source: object, notes: Iterable[str] = (), **counts: int) -> "Validation":
+    def of(cls, problems: list[str], source: object, notes: Iterable[str] = (), **counts: int) -> Validation:
         metrics, settings = {"problems": len(problems), **counts}, {"predictions": str(source)}
         return cls(metrics=metrics, units={}, settings=settings, devices=1, notes=list(notes), problems=problems)
 

@@ -2,15 +2,13 @@
 
 import abc
 import dataclasses
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mhad_jax.core.bootstrap import Bootstrap, Samples
 from mhad_jax.core.metric import Column
 from mhad_jax.core.results import Result, Validation
-
-Scored = TypeVar("Scored", bound=Result)
 
 
 class Units(NamedTuple):
@@ -35,7 +33,7 @@ class Scorecard:
     devices: int
 
 
-class Task(abc.ABC, Generic[Scored]):
+class Task[Scored: Result](abc.ABC):
     """A test set with its settings. A submission is a path, or what `evaluate` takes."""
 
     @property

@@ -74,9 +74,7 @@ class Dataset:
             raise InputError(f"subjects is {first_few(listed)}; give distinct ones from {first_few(known, 20)}")
         return tuple(known[each] for each in listed)
 
-    def read(
-        self, split: str = "test", subjects: Iterable[Name] | None = None, *, allow_subset: bool = False
-    ) -> "Split":
+    def read(self, split: str = "test", subjects: Iterable[Name] | None = None, *, allow_subset: bool = False) -> Split:
         """A split, or some `subjects` of it. Those of "adaptation" and "held_out" may be anyone."""
         everyone = self.subjects(split)
         chosen = everyone if subjects is None else self.named(subjects)
@@ -85,7 +83,7 @@ class Dataset:
         whole = self.read_subjects(chosen, allow_subset=allow_subset)
         return dataclasses.replace(whole.trials(split) if split in (ADAPTATION, HELD_OUT) else whole, name=split)
 
-    def read_subjects(self, subjects: Iterable[Name], *, allow_subset: bool = False) -> "Split":
+    def read_subjects(self, subjects: Iterable[Name], *, allow_subset: bool = False) -> Split:
         chosen = tuple(subjects)
         return Split(*self.reader(self.location, chosen, allow_subset), self, "", chosen)
 
@@ -113,7 +111,7 @@ class Split:
     def windows(self, *, skip_last_window: bool = False) -> Windows:
         return self.dataset.cut(self.recordings, skip_last_window)
 
-    def trials(self, part: str) -> "Split":
+    def trials(self, part: str) -> Split:
         """The first trial, for `ADAPTATION`, or the others, for `HELD_OUT`."""
         first = min((each.trial for each in self.recordings), key=_in_counting_order, default=None)
         check_apart(
@@ -159,7 +157,7 @@ class Split:
             "action_names": {str(action): name for action, name in dataset.action_names.items()},
         }
 
-    def task(self, *, skip_last_window: bool = False, **options: Any) -> "SplitTask":
+    def task(self, *, skip_last_window: bool = False, **options: Any) -> SplitTask:
         """For scoring predictions of its windows. `options` are those of `motion.evaluate`."""
         windows, signature = self.windows(skip_last_window=skip_last_window), self.dataset.signature
         known = {"frame_rate": signature.frame_rate, "root": signature.skeleton.root}

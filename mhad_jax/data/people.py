@@ -36,7 +36,7 @@ class AdaptationResult(Result):
     horizons: Horizons = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def without_scores(cls, reason: str) -> "AdaptationResult":
+    def without_scores(cls, reason: str) -> AdaptationResult:
         metrics = dict.fromkeys(SCORES) | {"windows": 0}
         return cls(metrics=metrics, units=dict.fromkeys(SCORES, "cm²"), settings={}, devices=1, notes=[reason])
 
@@ -85,7 +85,7 @@ class People:
     def observed(self) -> np.ndarray:
         return self.task.observed.array  # type: ignore[union-attr]
 
-    def several(self) -> "People":
+    def several(self) -> People:
         if len(self.subjects) < 2:
             raise InputError("continual mode needs at least two subjects")
         return self

@@ -4,19 +4,19 @@ import functools
 import math
 import tokenize
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy import scipy.io
 
 from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError, blame, first_few
 from mhad_jax.core.files import PathLike
 from mhad_jax.core.parallel.devices import accelerators, on_accelerator, own_settings
-from mhad_jax.core.parallel.meshes import Function
 from mhad_jax.core.parallel.tiling import aligned
 from mhad_jax.io.archives import ZIP_ERRORS, zip_members
 
@@ -61,7 +61,7 @@ def in_native_type(array: np.ndarray) -> np.ndarray:
     return array.astype(np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("="), copy=False)
 
 
-def takes_any_array(kernel: Function) -> Function:
+def takes_any_array[Function: Callable[..., Any]](kernel: Function) -> Function:
     """Decorates a kernel, above its `jit`, to take PyTorch's tensors too: on their GPU, if JAX has that.
 
     It also stops NumPy arrays that `jit` would misread: masked ones, and those in the other byte order.
@@ -126,8 +126,6 @@ def read_npz(path: PathLike, role: str | None = None) -> dict[str, np.ndarray]:
 
 
 def read_mat(file: IO[bytes], source: object, role: str) -> np.ndarray:
-    import scipy.io
-
     # SciPy raises a dozen unrelated types on a damaged file.
     with blame(source, Exception, problem="not a readable MATLAB file; save it with -v7"):
         shapes = {name: shape for name, shape, _ in scipy.io.whosmat(file)}

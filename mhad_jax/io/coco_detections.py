@@ -6,7 +6,7 @@ Nothing here imports JAX, so that a command can parse files while JAX starts.
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,8 +16,6 @@ from mhad_jax.io import coco_records as records_of
 from mhad_jax.io.coco_records import ABSENT, BOX_FORMAT_HELP, SWAP_HINT, Field, PoseRecord
 from mhad_jax.io.json_files import JsonFile
 from mhad_jax.io.json_numbers import count_lists, count_numbers
-
-Record = TypeVar("Record")
 
 
 class DetectionRecord(PoseRecord, gc=False):
@@ -31,7 +29,7 @@ class DetectionRecord(PoseRecord, gc=False):
     file_name: msgspec.Raw = ABSENT
 
 
-class _Wrapped(msgspec.Struct, Generic[Record]):
+class _Wrapped[Record](msgspec.Struct):
     annotations: list[Record] | None = None
 
 

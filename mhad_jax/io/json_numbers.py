@@ -65,5 +65,5 @@ def _numbers(parser: simdjson.Parser, text: bytes) -> np.ndarray | None:
 def _plain_numbers(parser: simdjson.Parser, text: bytes) -> np.ndarray | None:
     try:
         return np.frombuffer(parser.parse(text).as_buffer(of_type="d"))  # type: ignore[union-attr, call-overload]
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         return None

@@ -2,15 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from mhad_jax.core import limits
 from mhad_jax.core.errors import InputError, blame
 from mhad_jax.core.files import PathLike
-
-Typed = TypeVar("Typed")
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -23,7 +21,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         return tomllib.loads(content.decode("utf-8-sig"))
 
 
-def convert(table: Any, kind: type[Typed], source: object) -> Typed:
+def convert[Typed](table: Any, kind: type[Typed], source: object) -> Typed:
     """`table` as a `kind`; a wrong type, a value out of range or an unknown key is an error."""
     with blame(source, msgspec.ValidationError):
         return msgspec.convert(table, kind)

@@ -61,7 +61,7 @@ class Board(Result):
         leading: Sequence[str] = (),
         ranked: bool = True,
         **fields: Any,
-    ) -> "Board":
+    ) -> Board:
         """From entries with their test sets, and the columns `shown` for each test set.
 
         Rows go by the first column if they are `ranked`, and otherwise keep their order.

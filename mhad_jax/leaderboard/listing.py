@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from mhad_jax.core.files import PathLike, check_outputs, write_texts
+lazy from mhad_jax.io.json_files import JsonFile
 
 # Only these are copied. Others, such as CrowdPose's crowdIndex, may follow from the labels.
 _KEPT = {
@@ -21,8 +22,6 @@ class _Lists(msgspec.Struct):
 
 def write_listing(ground_truth: PathLike, output: PathLike) -> int:
     """Gives the number of images. They are sorted by id, since their order could tell of the labels too."""
-    from mhad_jax.io.json_files import JsonFile
-
     check_outputs([output], [ground_truth])
     lists = JsonFile(ground_truth).decode(_Lists)
     kept = {

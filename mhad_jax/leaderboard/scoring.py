@@ -159,7 +159,7 @@ def _fingerprint(
     files = [x for x in (path, settings.get("prediction_schema")) if x and (x == path or Path(x).is_file())]
     try:
         found = Fingerprint(files, labels.key, settings, vars(bootstrap), getattr(task, "samples", None))
-    except (InputError, OSError):
+    except InputError, OSError:
         return None
     stamps: list[Stamp] = [*found.stamps, *labels.stamps]
     return found if labels.stamps and all(each.state for each in stamps) else None

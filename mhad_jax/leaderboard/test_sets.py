@@ -3,17 +3,17 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
 
 from mhad_jax.core.errors import InputError, first_few
 from mhad_jax.core.task import Task
-
-if TYPE_CHECKING:
-    from mhad_jax.motion import MotionTask
-    from mhad_jax.pose import PoseTask
+lazy from mhad_jax import motion, pose
+lazy from mhad_jax.data import open_dataset
+lazy from mhad_jax.motion import MotionTask
+lazy from mhad_jax.pose import PoseTask
 
 Unit = Literal["m", "cm", "mm"]
 
@@ -99,9 +99,7 @@ class PoseTestSet(TestSet, frozen=True, kw_only=True):
     prediction_schema: str | None = None
     box_format: Literal["xywh", "xyxy"] | None = None
 
-    def task(self) -> "PoseTask":
-        from mhad_jax import pose
-
+    def task(self) -> PoseTask:
         by_field = () if self.resample_by in (None, "image", "folder", "video_id") else (self.resample_by,)
         fields: Any = dict.fromkeys((*self.fields, *by_field))
         return self._on(
@@ -110,12 +108,10 @@ class PoseTestSet(TestSet, frozen=True, kw_only=True):
             )
         )
 
-    def varied(self, task: "PoseTask", settings: Mapping[str, Any]) -> "PoseTask":
+    def varied(self, task: PoseTask, settings: Mapping[str, Any]) -> PoseTask:
         return msgspec.structs.replace(self, **settings)._on(task.truth) if settings else task
 
-    def _on(self, truth: Any) -> "PoseTask":
-        from mhad_jax import pose
-
+    def _on(self, truth: Any) -> PoseTask:
         options = self.given("resample_by", "max_results", "rules", "shared_keypoints", *self.per_submission[2:])
         return pose.PoseTask.of(
             truth, reading={"schema": self.prediction_schema, "box_format": self.box_format}, **options
@@ -163,9 +159,7 @@ class MotionTestSet(TestSet, frozen=True, kw_only=True):
             flags = " and ".join(f"--{name}" for name in stray)
             raise InputError(f"{flags} cannot be used with --{'data' if self.data else 'targets'}")
 
-    def task(self) -> "MotionTask":
-        from mhad_jax import motion
-
+    def task(self) -> MotionTask:
         options = self.given(*self.__struct_fields__[self.__struct_fields__.index("mask") :], "resample_by")
         if self.data:
             split = self._dataset().read(self.split or "test", self.subjects, **self.given("allow_subset"))
@@ -180,15 +174,13 @@ class MotionTestSet(TestSet, frozen=True, kw_only=True):
             )
         return self.varied(task, {"joint_mask": np.isin(np.arange(count), self.joints)})
 
-    def varied(self, task: "MotionTask", settings: Mapping[str, Any]) -> "MotionTask":
+    def varied(self, task: MotionTask, settings: Mapping[str, Any]) -> MotionTask:
         return dataclasses.replace(task, options={**task.options, **settings}) if settings else task
 
     def files(self) -> list[Path]:
         return list(dict.fromkeys([*super().files(), *(self._dataset().files() if self.data else ())]))
 
     def _dataset(self) -> Any:
-        from mhad_jax.data import open_dataset
-
         return open_dataset(self.data or "")
 
 

@@ -48,7 +48,9 @@ class DctMlp(MotionModel):
 
     def __init__(self, config: DctMlpConfig, signature: Signature, rngs: nnx.Rngs) -> None:
         self.config, self.signature, self.scaling = config, signature, Scaling(signature)
-        self.coefficients = tuple(map(min, (config.input_coefficients, config.output_coefficients), signature.frames))
+        self.coefficients = tuple(
+            map(min, (config.input_coefficients, config.output_coefficients), signature.frames, strict=True)
+        )
         width, features = config.width, self.scaling.features
         layers = [nnx.Linear(width, width, rngs=rngs) for _ in range(config.layers)]
         embed = nnx.Linear((self.coefficients[0] + 3) * features, width, rngs=rngs)

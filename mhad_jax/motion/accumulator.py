@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +40,7 @@ class MotionAccumulator(Accumulator):
         root: int | None = None,
         root_relative: bool = False,
         pck_distance: float | None = None,
-    ) -> "MotionAccumulator":
+    ) -> MotionAccumulator:
         """Takes any metric but mmade and mmfde, which need the whole set. `pck_distance` is in the arrays' unit."""
         given = {} if pck_distance is None else {"pck_threshold": pck_distance}
         chosen = chosen_metrics(metrics)
@@ -73,7 +74,7 @@ class MotionAccumulator(Accumulator):
         observed: Real[ArrayLike, "N O K D"] | None = None,
         mask: Shaped[ArrayLike, " N"] | None = None,
         joint_mask: Shaped[ArrayLike, "..."] | None = None,
-    ) -> "MotionAccumulator":
+    ) -> Self:
         """Adds the sequences where `mask` is true; floats are weights. Without `observed`, zero velocity is NaN."""
         shape = jnp.shape(targets)
         if len(shape) != 4 or shape[1] != self.frames:

@@ -48,7 +48,8 @@ def _values(metric: Metric, predicted: Array, true: Array, mask: Array | None) -
 
 def _sees_masked(metric: Metric, coverage: Coverage, coordinates: int) -> bool:
     """Tries some of the mask's rows on random poses."""
-    flags = np.broadcast_to(coverage.flags, (coverage.shape[0] if coverage.varies else 1, *coverage.shape[1:]))  # type: ignore[arg-type]
+    count, frames, joints = coverage.shape
+    flags = np.broadcast_to(np.asarray(coverage.flags), (count if coverage.varies else 1, frames, joints))
     partial = np.flatnonzero(flags.any((1, 2)) & ~flags.all((1, 2)))
     if not len(partial):
         return False

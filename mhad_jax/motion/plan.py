@@ -83,7 +83,7 @@ class Plan:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], shape: tuple[int, ...], is_sampled: bool = False) -> "Plan":
+    def of(cls, options: Mapping[str, Any], shape: tuple[int, ...], is_sampled: bool = False) -> Plan:
         """For targets of `shape`, (N, T, K, D)."""
         if unknown := options.keys() - Options.__annotations__:
             raise InputError(
@@ -143,7 +143,7 @@ class Plan:
             settings,
         )
 
-    def select(self, rows: np.ndarray) -> "Plan":
+    def select(self, rows: np.ndarray) -> Plan:
         """For some of the windows."""
         flags = self.coverage.flags[rows] if self.coverage.varies else self.coverage.flags  # type: ignore[index]
         coverage = Coverage((len(rows), *self.coverage.shape[1:]), flags)

@@ -57,7 +57,7 @@ class Sums(NamedTuple):
     def up_to_frame(self) -> np.ndarray:
         return Sums(self.values.cumsum(-1), self.counts.cumsum(-1)).at_frame
 
-    def grouped(self, group: np.ndarray) -> "Sums":
+    def grouped(self, group: np.ndarray) -> Sums:
         """Adds up the rows of each group."""
         return Sums(*(np.stack([np.bincount(group, column) for column in each.T], 1) for each in self))
 

@@ -72,7 +72,7 @@ class Skeleton(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         sides = np.array([1 if "left" in name else 2 for name in self._names])
         return np.where(is_limb, np.where(hangs_from_trunk, sides, 3), 0)
 
-    def order_in(self, other: "Skeleton") -> np.ndarray:
+    def order_in(self, other: Skeleton) -> np.ndarray:
         """Where each joint is among `other`'s, by name. Both must have the same ones."""
         own, theirs = self._names, other._names
         if unshared := [

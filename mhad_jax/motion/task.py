@@ -171,7 +171,7 @@ class MotionTask(Task[MotionResult]):
             "They hold for these subjects, and do not cover how a model would do on other people."
         )
 
-    def part(self, rows: np.ndarray) -> "MotionTask":
+    def part(self, rows: np.ndarray) -> MotionTask:
         return dataclasses.replace(self, rows=np.flatnonzero(rows))
 
 

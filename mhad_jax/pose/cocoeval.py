@@ -110,7 +110,7 @@ class COCOeval:
         if self.result is None:
             raise InputError("call evaluate() before accumulate()")
         params, used = dataclasses.astuple(self.params), dataclasses.astuple(self._evaluated_with)
-        if (p is not None and p is not self.params) or not all(map(np.array_equal, params, used)):
+        if (p is not None and p is not self.params) or not all(map(np.array_equal, params, used, strict=True)):
             raise InputError("accumulate() cannot use other params than evaluate() did; call evaluate() again")
         self._print("Accumulating evaluation results...")
         arrays = {"precision": self.result.precision, "recall": self.result.recall, "scores": self._scores}
@@ -186,7 +186,7 @@ def _scores(matches: Matches) -> np.ndarray:
     """The score at which each recall level is first reached, shaped like `precision`."""
     with on_host():
         ranking = curves.Ranking.of(matches)
-        arrays = curves.score(matches, ranking)[1]
+        arrays: Any = curves.score(matches, ranking)[1]
     scores = np.pad(matches.inputs.scores[matches.order], (0, 1))
     listed = arrays.reached_at + ranking.listed_edges[:-1, None]
     places = np.where(listed < ranking.listed_edges[1:, None], listed, -1)

@@ -94,7 +94,7 @@ class GroundTruth:
         image_fields: Mapping[str, Any] | None = None,
         track_ids: Any = None,
         source: str = "ground truth",
-    ) -> "GroundTruth":
+    ) -> GroundTruth:
         """G people from arrays, which are copied.
 
         Args:
@@ -299,24 +299,24 @@ class GroundTruth:
         first, second = np.nonzero(np.triu(excludes | excludes.T))
         return int((self.labelled[:, first] & self.labelled[:, second]).sum())
 
-    def select(self, people: np.ndarray) -> "GroundTruth":
+    def select(self, people: np.ndarray) -> GroundTruth:
         """Some of the people, on the same list of images."""
         arrays = {name: getattr(self, name)[people] for name in _PER_PERSON if getattr(self, name) is not None}
         return dataclasses.replace(self, fields={name: v[people] for name, v in self.fields.items()}, **arrays)
 
-    def with_keypoints(self, keypoints: Sequence[int], schema: Schema) -> "GroundTruth":
+    def with_keypoints(self, keypoints: Sequence[int], schema: Schema) -> GroundTruth:
         """Some of the keypoints. People who have none of them labelled are ignored."""
         points = np.ascontiguousarray(self.keypoints[:, list(keypoints)])
         ignored = self.ignored | ~(points[..., 2] > 0).any(1)
         schema = dataclasses.replace(schema, area=self.schema.area)
         return dataclasses.replace(self, schema=schema, keypoints=points, ignored=ignored, body_keypoints=None)
 
-    def with_shared_keypoints(self) -> "GroundTruth":
+    def with_shared_keypoints(self) -> GroundTruth:
         """Of 25-keypoint truth, COCO's 17. Any other is returned as it is."""
         return self._shared if load_schema("inclusive").fits(self.schema.keypoints) else self
 
     @functools.cached_property
-    def _shared(self) -> "GroundTruth":
+    def _shared(self) -> GroundTruth:
         coco, note = load_schema("coco"), "Only the 17 COCO keypoints of the truth are scored."
         return dataclasses.replace(self.with_keypoints(range(len(coco)), coco), notes=(*self.notes, note))
 

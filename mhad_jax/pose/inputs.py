@@ -48,7 +48,7 @@ class Inputs:
     @classmethod
     def of(
         cls, truth: GroundTruth, detections: Predictions, protocol: Protocol, shared_keypoints: bool = False
-    ) -> "Inputs":
+    ) -> Inputs:
         if not (isinstance(truth, GroundTruth) and isinstance(detections, Predictions)):
             raise InputError(
                 "evaluate takes a GroundTruth and then Predictions, as read_ground_truth and read_predictions give; "
@@ -64,7 +64,7 @@ class Inputs:
         scored = truth.with_shared_keypoints() if shared_keypoints else truth
         return cls(scored, detections, protocol, image, category, is_scored, given_truth=truth)
 
-    def on_host(self) -> "Inputs":
+    def on_host(self) -> Inputs:
         detections = self.detections.on_host()
         return self if detections is self.detections else dataclasses.replace(self, detections=detections)
 

@@ -114,7 +114,7 @@ class Predictions:
             return _in_points(self.keypoints, 2)
         return self.keypoints
 
-    def select(self, rows: np.ndarray | slice) -> "Predictions":
+    def select(self, rows: np.ndarray | slice) -> Predictions:
         """Some of the detections."""
         chosen, positions = copy.copy(self), np.arange(len(self))[rows]
         for name in COLUMNS:
@@ -142,7 +142,7 @@ class Predictions:
         with staged(path) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **{name: array for name, array in stored.items() if array is not None})
 
-    def on_host(self) -> "Predictions":
+    def on_host(self) -> Predictions:
         """The same detections in NumPy arrays."""
         if not on_accelerator(self.keypoints):
             return self

@@ -81,7 +81,7 @@ class Protocol:
             raise InputError("nms_threshold must be above 0 and at most 1, and rescore_threshold a number")
 
     @classmethod
-    def of(cls, **options: Any) -> "Protocol":
+    def of(cls, **options: Any) -> Protocol:
         if unknown := options.keys() - Options.__annotations__:
             raise InputError(
                 f"{', '.join(sorted(unknown))}: no such option; there are {', '.join(Options.__annotations__)}"
@@ -113,7 +113,7 @@ class Protocol:
         return (1 << np.arange(shape[0] * shape[1], dtype=np.uint32)).reshape(shape)
 
     @property
-    def matching(self) -> "Protocol":
+    def matching(self) -> Protocol:
         """Without what comes before the matching, so that its programs serve every kind of post-processing."""
         return Protocol(self.max_results, self.thresholds, self.area_ranges)
 

@@ -84,7 +84,7 @@ class Schema:
             mirrored[[first, second]] = second, first
         return mirrored
 
-    def subset(self, keypoints: Sequence[int], name: str) -> "Schema":
+    def subset(self, keypoints: Sequence[int], name: str) -> Schema:
         """Names and sigmas of some keypoints, with no groups or exclusions."""
         names = tuple(self.keypoints[i] for i in keypoints)
         return Schema(name, names, tuple(self.sigmas[i] for i in keypoints), self.area)
@@ -96,7 +96,7 @@ class Schema:
             for given, own, pattern in zip(names, self.keypoints, spellings, strict=True)
         )
 
-    def positions_of(self, other: "Schema") -> np.ndarray:
+    def positions_of(self, other: Schema) -> np.ndarray:
         """Where each of `other`'s keypoints is among these, by name; -1 if it is not."""
         own = {_plain(name): position for position, name in enumerate(self.keypoints)}
         return np.array([own.get(_plain(name), -1) for name in other.keypoints])
@@ -118,7 +118,7 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     mirror_pairs: list[tuple[str | int, str | int]] = []
 
 
-def load_schema(schema: "Schema | PathLike") -> Schema:
+def load_schema(schema: Schema | PathLike) -> Schema:
     """A built-in schema by name, or the user's own from a TOML file."""
     if isinstance(schema, Schema):
         return schema

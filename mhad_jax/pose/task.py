@@ -45,7 +45,7 @@ class PoseTask(Task[PoseResult]):
     distributed: bool = False
 
     @classmethod
-    def of(cls, truth: GroundTruth, **options: Any) -> "PoseTask":
+    def of(cls, truth: GroundTruth, **options: Any) -> PoseTask:
         """Takes the other fields, and `evaluate`'s `Options` in place of `protocol`."""
         if not isinstance(truth, GroundTruth):
             raise InputError(f"the truth must be a GroundTruth, as read_ground_truth gives; got {type(truth).__name__}")
@@ -128,7 +128,7 @@ class PoseTask(Task[PoseResult]):
         few = f" Only {peopled} hold people, so the intervals are too narrow." * (peopled < FEWEST_UNITS)
         return f"Intervals resample {self.units.size} units; each is one {self.units.name}.{few}"
 
-    def part(self, rows: np.ndarray) -> "PoseTask":
+    def part(self, rows: np.ndarray) -> PoseTask:
         truth = self.truth.select(np.flatnonzero(rows[self.truth.image]))
         return dataclasses.replace(self, truth=dataclasses.replace(truth, is_scored=truth.is_scored & rows))
 

@@ -6,6 +6,7 @@ from typing import Any
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.results import Result
 from mhad_jax.report.tables.table import Table
+lazy from mhad_jax.report import page, sections
 
 __all__ = ["Table", "html", "tables_of"]
 
@@ -21,14 +22,10 @@ def tables_of(result: Result) -> list[Table]:
 
 def html(result: Any) -> str:
     """A self-contained page. It draws nothing of the labels."""
-    from mhad_jax.report import page
-
     if result.kind in ("board", "training"):
         return page.render(
             [page.Section(result.settings.get("title", "Training"), "", result.notes, tables_of(result))]
         )
-    from mhad_jax.report import sections
-
     if result.kind == "comparison":
         return page.render(sections.ComparisonReport().sections(result))
     if result.kind == "pose":

@@ -9,7 +9,7 @@ import jinja2
 from mhad_jax import __version__
 from mhad_jax.report.tables.table import Table
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Not lazy: `dataclass` reads annotations, which would import Matplotlib.
     from mhad_jax.io.plotting import Picture
 
 
@@ -21,7 +21,7 @@ class Section:
     heading: str
     notes: Sequence[str]
     lead: Sequence[Table]
-    pictures: Sequence["Picture"] = ()
+    pictures: Sequence[Picture] = ()
     tables: Sequence[Table] = ()
 
 

@@ -95,7 +95,7 @@ class Queue:
         except _OverLimitError as error:
             self._stop_worker()
             return worker.Verdict(reason=f"scoring it {error}")
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._stop_worker()
             is_last = job["crashes"] + 1 >= _MOST_CRASHES and not self._stopping.is_set()
             return worker.Verdict(reason="reading it stopped the scoring process twice") if is_last else None
@@ -134,7 +134,7 @@ class Queue:
             self._receive(float("inf"))
         except _OverLimitError as error:
             raise InputError(f"reading the labels {error}; raise --memory_limit_mb") from None
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise InputError("the scoring process stopped while it was reading the labels") from None
         for warning in loaded.warnings:
             _log.warning("%s", printable(warning))

@@ -43,7 +43,7 @@ class Checkpoint:
     optimiser: tuple[np.ndarray, ...] = ()
 
     @classmethod
-    def of(cls, model: nnx.Module, data: Dataset | PathLike, subjects: Iterable[Name] = ()) -> "Checkpoint":
+    def of(cls, model: nnx.Module, data: Dataset | PathLike, subjects: Iterable[Name] = ()) -> Checkpoint:
         """Wraps a model that you have trained yourself on `subjects` of the data: by default, on its train split."""
         dataset = open_dataset(data)
         config = TrainConfig(subjects=tuple(subjects), model=OwnConfig(name=type(model).__name__)).for_data(dataset)

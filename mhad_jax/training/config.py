@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -69,7 +69,7 @@ class TrainConfig(Settings, frozen=True):
         if set(self.subjects) & set(self.validation_subjects):
             raise InputError("a subject cannot be in both `subjects` and `validation_subjects`")
 
-    def for_data(self, dataset: Dataset) -> "TrainConfig":
+    def for_data(self, dataset: Dataset) -> TrainConfig:
         """With its subjects spelt out. Nobody in the test split may train or validate."""
         validation = dataset.named(self.validation_subjects)
         training = dataset.named(self.subjects) or tuple(x for x in dataset.subjects("train") if x not in validation)
@@ -102,14 +102,13 @@ class AdaptConfig(Settings, frozen=True):
         mirror=0, speed=0.1, blend=0.2, amplitude=0.15, bone_length=0.05, joint_shift=0.01, scale=0.05, yaw=0.1
     )
 
-    def or_else(self, strategy: Any) -> "AdaptConfig":
+    def or_else(self, strategy: Any) -> AdaptConfig:
         return msgspec.structs.replace(self, strategy=self.strategy or strategy)
 
 
-Config = TypeVar("Config", TrainConfig, AdaptConfig)
-
-
-def load_config(kind: type[Config], path: PathLike | None = None, overrides: Iterable[str] = ()) -> Config:
+def load_config[Config: (TrainConfig, AdaptConfig)](
+    kind: type[Config], path: PathLike | None = None, overrides: Iterable[str] = ()
+) -> Config:
     """The defaults, overlaid with a TOML file and then with overrides such as "optimiser.steps=100"."""
     table = msgspec.to_builtins(kind())
     sources = [] if path is None else [str(path)]

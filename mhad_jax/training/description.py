@@ -58,7 +58,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"the model has learnt from subjects {seen}, so it has no test score")
         return [] if named else ["With no `subject` label, the model may have learnt from these people."]
 
-    def after(self, before: "Description") -> "Description":
+    def after(self, before: Description) -> Description:
         """For a run that starts from an earlier checkpoint's weights."""
         subjects = before.subjects_seen if before.dataset == self.dataset else set()
         seen = {*self.trained_on, *before.trained_on}.union(*before.adapted_on)

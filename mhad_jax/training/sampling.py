@@ -28,7 +28,7 @@ class Pool(NamedTuple):
     length: Int[Array, ""]
 
     @classmethod
-    def of(cls, signature: Signature, *groups: Sequence[Recording]) -> "Pool":
+    def of(cls, signature: Signature, *groups: Sequence[Recording]) -> Pool:
         """A smaller group's windows are listed repeatedly, so that all groups are drawn equally often."""
         recordings = [each for group in groups for each in group]
         source, start = window_starts(recordings, sum(signature.frames))

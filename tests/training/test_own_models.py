@@ -80,7 +80,7 @@ def test_the_decoder_strategy_leaves_the_encoders_averages(general, described):
     examples = open_dataset(described).read("adaptation", [2]).recordings
     adapted = training.adapt(general[1], examples, training.AdaptConfig(strategy="decoder", optimiser=ADAPT.optimiser))
     before, after = (jax.tree.leaves(nnx.state(each.model.encoder)) for each in (general[1], adapted))
-    assert all(map(np.array_equal, before, after))
+    assert all(map(np.array_equal, before, after, strict=True))
     assert training.evaluate(adapted, described, "held_out").metrics["windows"] == 64
     leaky = training.adapt(adapted, open_dataset(described).read("held_out", [4]).recordings[1:2], ADAPT)
     for checkpoint, split in ((adapted, "test"), (leaky, "held_out")):

@@ -51,18 +51,18 @@ class Placement:
     across_processes: bool = False
 
     @classmethod
-    def local(cls, *, float64: bool = False, across_processes: bool = False) -> "Placement":
+    def local(cls, *, float64: bool = False, across_processes: bool = False) -> Placement:
         """The accelerators, if there are any that can do the job."""
         able = tuple(device for device in accelerators() if not (float64 and device.platform == "tpu"))
         return cls._on(able or host_devices(), across_processes)
 
     @classmethod
-    def host(cls, *, across_processes: bool = False) -> "Placement":
+    def host(cls, *, across_processes: bool = False) -> Placement:
         """The CPU, if JAX may use it."""
         return cls._on(host_devices(), across_processes)
 
     @classmethod
-    def _on(cls, devices: tuple[Any, ...], across_processes: bool) -> "Placement":
+    def _on(cls, devices: tuple[Any, ...], across_processes: bool) -> Placement:
         return cls(devices or accelerators(), across_processes and jax.process_count() > 1)
 
     @property
@@ -149,7 +149,7 @@ class Parcel:
     forms: tuple[tuple[tuple[int, ...], Any], ...] = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, outputs: Any) -> "Parcel":
+    def of(cls, outputs: Any) -> Parcel:
         """Integers must be small enough for the default float type to hold."""
         leaves, structure = jax.tree.flatten(outputs)
         buffer = jnp.concatenate([leaf.astype(float).ravel() for leaf in leaves])

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
+lazy from jax.experimental import multihost_utils
 
 from mhad_jax.core.errors import InputError
 
@@ -15,8 +16,6 @@ def share(count: int) -> slice:
 
 def stack(array: ArrayLike) -> np.ndarray:
     """Every process's array, all of one shape, on a new leading axis."""
-    from jax.experimental import multihost_utils
-
     local = np.asarray(array)
     if not local.size:
         return np.empty((jax.process_count(), *local.shape), local.dtype)

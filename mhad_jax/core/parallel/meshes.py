@@ -2,15 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec, auto_axes, get_abstract_mesh
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def on_any_mesh(item_axes: int | None = None) -> Callable[[Function], Function]:
+def on_any_mesh[Function: Callable[..., Any]](item_axes: int | None = None) -> Callable[[Function], Function]:
     """Decorates a function, beneath its `jit`, to leave the sharding inside it to the compiler.
 
     On the Explicit axes of `jax.make_mesh`, every gather, scatter and reshape would otherwise need a

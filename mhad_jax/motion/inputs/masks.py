@@ -19,7 +19,7 @@ class Coverage:
     flags: np.ndarray | None = None
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], joint_mask: Any, mask: Any, lengths: Any, left_out: int | None) -> "Coverage":
+    def of(cls, shape: tuple[int, ...], joint_mask: Any, mask: Any, lengths: Any, left_out: int | None) -> Coverage:
         """What all of them allow, for (N, T, K). `left_out` is one more joint that does not count."""
         count, frames, joints = shape
         if joint_mask is not None and mask is None and np.ndim(joint_mask) == 3:

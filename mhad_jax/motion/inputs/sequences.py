@@ -27,7 +27,7 @@ class Sequences:
     file: Stamp | None = None
 
     @classmethod
-    def of(cls, source: Any, role: str, layout: str | None = None, like: tuple[int, ...] | None = None) -> "Sequences":
+    def of(cls, source: Any, role: str, layout: str | None = None, like: tuple[int, ...] | None = None) -> Sequences:
         """Takes a file's path or a NumPy, JAX or PyTorch array. `like` is the (K, D) that settles flattened frames."""
         if isinstance(source, Sequences):
             return source
@@ -72,7 +72,7 @@ class Sequences:
             array = self.arranged if on_accelerator(self.source) else self.array
             return np.asarray(sample(array[:, 0] if self.samples else array, role))
 
-    def select(self, rows: np.ndarray) -> "Sequences":
+    def select(self, rows: np.ndarray) -> Sequences:
         chosen = self.array[rows]
         return Sequences(
             chosen, self.name, stated_axes(chosen.shape, "NSTKD" if self.samples else "NTKD", self.name), self.file

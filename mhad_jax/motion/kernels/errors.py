@@ -57,7 +57,7 @@ class Metric(base.Metric):
         if not (isinstance(self.name, str) and isinstance(self.unit, str)):
             raise InputError(f'the metric {self.name!r} needs text for its name and its unit; "" is no unit')
 
-    def given(self, **values: Any) -> "Metric":
+    def given(self, **values: Any) -> Metric:
         """With those of the values that it takes."""
         own = tuple((name, values[name]) for name in self.takes if name in values)
         return dataclasses.replace(self, arguments=own, root=values.get("root") if self.is_root_relative else None)

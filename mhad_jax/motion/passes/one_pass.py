@@ -110,4 +110,5 @@ def _block_sums(blocks: dict[str, Array], joint_mask: Array | None, wanted: Want
         errors = lax.optimization_barrier(errors)
     by_sequence = summed(3)
     tables = summed(1) if wanted.by_joint else [each.sum(1)[..., None] for each in by_sequence]
-    return dict(zip(names, map(PartSums, tables, (each.reshape(-1, frames) for each in by_sequence)), strict=True))
+    parts = zip(names, tables, by_sequence, strict=True)
+    return {name: PartSums(table, rows.reshape(-1, frames)) for name, table, rows in parts}

@@ -5,6 +5,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+lazy import scipy.sparse
+lazy from scipy.sparse.csgraph import connected_components
 
 from mhad_jax.core.errors import InputError
 from mhad_jax.core.task import Units
@@ -57,9 +59,6 @@ def _folders(truth: GroundTruth) -> list[Any]:
 
 def _tracked(truth: GroundTruth) -> Units | None:
     """Images are joined by each track that they share. Track ids often start again in each folder."""
-    import scipy.sparse
-    from scipy.sparse.csgraph import connected_components
-
     folders, tracks = _folders(truth), truth.track_ids
     known = [i for i, track in enumerate(() if tracks is None else tracks) if track not in (None, -1)]
     track = _numbers([(folders[truth.image[i]], truth.track_ids[i]) for i in known])  # type: ignore[index]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,7 @@ class DetectionAccumulator(SlotAccumulator):
     """Keeps each detection in a slot of its own, and scores them all as `pose.score` does."""
 
     @classmethod
-    def empty(cls, capacity: int, schema: Schema | PathLike = "coco") -> "DetectionAccumulator":
+    def empty(cls, capacity: int, schema: Schema | PathLike = "coco") -> DetectionAccumulator:
         """`capacity` is the number of detections, or more. Each costs 12 bytes a keypoint and 84 more, in float32."""
         chosen = load_schema(schema)
         whole, real = form((), np.int32), form((), float)
@@ -62,7 +62,7 @@ class DetectionAccumulator(SlotAccumulator):
         boxes: Real[ArrayLike, "N 4"] | None = None,
         *,
         category_index: Int[ArrayLike, " N"] | None = None,
-    ) -> "DetectionAccumulator":
+    ) -> Self:
         """Adds a batch. The other arguments are those of `pose.score`.
 
         Args:

@@ -1,6 +1,7 @@
 """LiCC as a running state for use inside `jit`."""
 
 import dataclasses
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ class LiccAccumulator(Accumulator):
     schema: Schema = static_field()
 
     @classmethod
-    def empty(cls, schema: Schema | PathLike = "inclusive") -> "LiccAccumulator":
+    def empty(cls, schema: Schema | PathLike = "inclusive") -> LiccAccumulator:
         return cls(Total.zeros((len(licc.Tally._fields),)), jnp.full(2, -jnp.inf, float), load_schema(schema))
 
     @takes_any_array
@@ -37,13 +38,13 @@ class LiccAccumulator(Accumulator):
         *,
         mask: Shaped[ArrayLike, "*batch"] | None = None,
         matched: Shaped[ArrayLike, "*batch"] | None = None,
-    ) -> "LiccAccumulator":
+    ) -> Self:
         """Adds the people where `mask` is true. `matched` is false for those whom the model missed."""
         real = padding_mask(mask, jnp.shape(confidences)[:-1])
         counts, limits = licc.paired_tally(confidences, visibility, self.schema, matched, real)
-        return LiccAccumulator(self.tally.add(counts), jnp.maximum(self.confidence_range, limits), self.schema)
+        return type(self)(self.tally.add(counts), jnp.maximum(self.confidence_range, limits), self.schema)
 
-    def _merged(self, other: "LiccAccumulator") -> "LiccAccumulator":
+    def _merged(self, other: LiccAccumulator) -> LiccAccumulator:
         limits = jnp.maximum(self.confidence_range, other.confidence_range)
         return LiccAccumulator(self.tally.merge(other.tally), limits, self.schema)
 

@@ -1,7 +1,7 @@
 """PCK, PCKh, AUC, EPE and NME as a running state for use inside `jit`."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,7 @@ class PairedAccumulator(Accumulator):
         pckh_threshold: float = 0.5,
         auc_size: float = 30.0,
         auc_steps: int = 20,
-    ) -> "PairedAccumulator":
+    ) -> PairedAccumulator:
         """The settings are those of the kernels `pck`, `pckh` and `auc`."""
         rows = {"pck": 1, "pckh": 1, "auc": auc_steps, "epe": 1, "nme": 1}
         return cls(
@@ -64,7 +64,7 @@ class PairedAccumulator(Accumulator):
         head_size: ArrayLike | None = None,
         nme_size: ArrayLike | None = None,
         mask: ArrayLike | None = None,
-    ) -> "PairedAccumulator":
+    ) -> Self:
         """Adds the people where `mask` is true. The three sizes are for PCK, PCKh and NME; without one, it is NaN."""
         keypoints, settings = self.labels["pck"].high.shape[-1], self.settings
         if jnp.shape(truth)[-2:-1] != (keypoints,):
@@ -87,7 +87,7 @@ class PairedAccumulator(Accumulator):
                 distances, labelled = paired.scaled_distances(predicted, truth, size, real)
                 added, counted = distances.sum(0)[None], labelled.sum(0)
             sums[name], labels[name] = sums[name].add(added), labels[name].add(counted)
-        return PairedAccumulator(sums, labels, without_size, settings)
+        return type(self)(sums, labels, without_size, settings)
 
     @jax.jit
     @on_any_mesh()

@@ -59,7 +59,7 @@ class PoseAccumulator(SlotAccumulator):
     @classmethod
     def empty(
         cls, capacity: int, schema: Schema | PathLike = "coco", max_results: int = MAX_RESULTS
-    ) -> "PoseAccumulator":
+    ) -> PoseAccumulator:
         """`capacity` is the number of images, `len(truth.images)`."""
         protocol = Protocol(max_results)
         lanes, people = form((max_results,), np.uint32), form((len(protocol.area_ranges),), np.int32)
@@ -81,7 +81,7 @@ class PoseAccumulator(SlotAccumulator):
         scores: Real[ArrayLike, "B D"],
         mask: Shaped[ArrayLike, "B D"] | None = None,
         boxes: Real[ArrayLike, "B D 4"] | None = None,
-    ) -> "PoseAccumulator":
+    ) -> PoseAccumulator:
         """Adds a batch of images, each with all its detections, in any order. `mask` is false for padding."""
         if not isinstance(truth, TruthBatch):
             raise InputError(f"truth must be one of pose.truth_batches; got {type(truth).__name__}")

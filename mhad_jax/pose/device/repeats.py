@@ -11,7 +11,7 @@ class Tolerance(NamedTuple):
     relative: np.ndarray
     absolute: np.ndarray
 
-    def after_exact(self, count: int) -> "Tolerance":
+    def after_exact(self, count: int) -> Tolerance:
         """With `count` features in front that must not move at all."""
         return Tolerance(np.pad(self.relative, (count, 0)), np.pad(self.absolute, (count, 0)))
 

@@ -33,7 +33,7 @@ class Slots:
     forms: Any = static_field()
 
     @classmethod
-    def empty(cls, capacity: int, forms: Any, features: int) -> "Slots":
+    def empty(cls, capacity: int, forms: Any, features: int) -> Slots:
         """`forms` is a named tuple with a `ShapeDtypeStruct` for each part of one record."""
         words = jnp.zeros((capacity, sum(map(_width, forms))), jnp.uint32)
         return cls(words, jnp.zeros(capacity, jnp.uint32), jnp.full((capacity, 2, features), -jnp.inf, float), forms)
@@ -58,7 +58,7 @@ class Slots:
     def fits(self, index: Array) -> Array:
         return (index >= 0) & (index < self.capacity)
 
-    def put(self, index: Int[Array, " B"], real: Bool[Array, " B"], records: Any, features: Array) -> "Slots":
+    def put(self, index: Int[Array, " B"], real: Bool[Array, " B"], records: Any, features: Array) -> Slots:
         """Adds a batch of records. Those that are not `real`, or do not fit, are passed over."""
         parts = [
             lax.bitcast_convert_type(part.astype(form.dtype), jnp.uint32).reshape(len(index), _width(form))
@@ -71,12 +71,12 @@ class Slots:
         bounds = self.bounds.at[slot].max(jnp.stack([-features, features], 1).astype(self.bounds.dtype), mode="drop")
         return Slots(self.words.at[won].set(words, mode="drop"), fingerprint, bounds, self.forms)
 
-    def merge(self, other: "Slots") -> "Slots":
+    def merge(self, other: Slots) -> Slots:
         words = jnp.where((other.fingerprint > self.fingerprint)[..., None], other.words, self.words)
         fingerprint = jnp.maximum(self.fingerprint, other.fingerprint)
         return Slots(words, fingerprint, jnp.maximum(self.bounds, other.bounds), self.forms)
 
-    def merge_across(self, axis_name: str | tuple[str, ...]) -> "Slots":
+    def merge_across(self, axis_name: str | tuple[str, ...]) -> Slots:
         """Inside `shard_map`, merges in the memory of one state, however many shards there are."""
         kept = self.fingerprint == lax.pmax(self.fingerprint, axis_name)
         return lax.pmax(dataclasses.replace(self, words=jnp.where(kept[..., None], self.words, 0)), axis_name)

@@ -35,7 +35,7 @@ class Ranking:
     listed_edges: np.ndarray
 
     @classmethod
-    def of(cls, matches: Matches, true_positive: np.ndarray | None = None) -> "Ranking":
+    def of(cls, matches: Matches, true_positive: np.ndarray | None = None) -> Ranking:
         """`true_positive` replaces the lanes of each pair. A match that it leaves out is ignored."""
         inputs, order = matches.inputs, matches.order
         inside, hits = matches.inside[order], matches.true_positive if true_positive is None else true_positive

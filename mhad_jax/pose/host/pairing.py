@@ -70,7 +70,7 @@ class Matches:
         """The people who are to be found over all areas."""
         return np.flatnonzero(in_main_lane(self.counted))
 
-    def only(self, detections: np.ndarray, people: np.ndarray) -> "Matches":
+    def only(self, detections: np.ndarray, people: np.ndarray) -> Matches:
         """As if there were only the detections and the people of two masks, with nobody matched anew."""
         won = self.won * detections[self.order[self.place]]
         return dataclasses.replace(self, inside=self.inside * detections, won=won, counted=self.counted * people)

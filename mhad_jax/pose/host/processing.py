@@ -87,7 +87,7 @@ def _soft_survivors(inputs: Inputs, scores: np.ndarray, areas: np.ndarray) -> np
     sizes = np.bincount(inputs.image[kept], minlength=len(inputs.truth.images))
     rows = np.flatnonzero(kept & (sizes > turns)[inputs.image])
     rows = rows[ascending(inputs.image[rows])]
-    size = padded_size(_ROWS_AT_ONCE, sizes.max())
+    size = padded_size(_ROWS_AT_ONCE, int(sizes.max()))
     while len(rows):
         end = len(rows) if len(rows) <= size else inputs.image[rows[:size]].searchsorted(inputs.image[rows[size]])
         some, rows = rows[:end], rows[end:]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+lazy import scipy.sparse
 
 from mhad_jax.core.bootstrap import Samples
 from mhad_jax.core.parallel.tiling import padded, padded_size
@@ -39,8 +40,6 @@ def weighted_scores(
             many as would bring them to the number of all people, since all false positives count against them.
         images: A mask of the images to score, as if there were no others.
     """
-    import scipy.sparse
-
     truth, units = matches.truth, unit.max() + 1
     unit = unit if images is None else np.where(images, unit, units)  # One more unit, which is never drawn.
 

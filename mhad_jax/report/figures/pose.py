@@ -163,7 +163,7 @@ def _photograph(folder: Path | None, name: Any) -> np.ndarray | None:
     try:
         with Image.open(folder / name) as image:
             return np.asarray(image.convert("RGB"))
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return None
 
 

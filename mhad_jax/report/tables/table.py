@@ -131,7 +131,7 @@ class Table:
         ends = itertools.accumulate(count for _, count in self.groups)
         return [(printable(title), end - count, end) for (title, count), end in zip(self.groups, ends, strict=True)]
 
-    def _with_one_header(self) -> "Table":
+    def _with_one_header(self) -> Table:
         titles = [title for title, count in self.groups for _ in range(count)] or [""] * len(self.header)
         header = [f"{title}: {name}" if title else name for title, name in zip(titles, self.header, strict=True)]
         return dataclasses.replace(self, header=header, groups=())
