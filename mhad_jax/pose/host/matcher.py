@@ -36,16 +36,22 @@ class _Loaded(NamedTuple):
     ends_turn: Array
 
 
-class _Walk(NamedTuple):
+class _Place(NamedTuple):
     """A detection goes through its pairs twice: for people who count, and `again` for ignored ones."""
 
     entry: Array
     again: Array
     turn_start: Array
     unmatched: Array
+
+
+class _Walk(NamedTuple):
+    """`place` and `loaded` each hold the fields of their class in one vector."""
+
+    place: Array
+    loaded: Array
     taken: Array
     won: Array
-    loaded: _Loaded
 
 
 def match_pairs(pairs: Pairs, counted: UInt32[Array, " G"], crowd: Bool[Array, " G"]) -> UInt32[Array, " E"]:
@@ -56,25 +62,26 @@ def match_pairs(pairs: Pairs, counted: UInt32[Array, " G"], crowd: Bool[Array, "
     offers = jnp.concatenate([pairs.lanes & counted[pairs.person], pairs.lanes & ~counted[pairs.person]])
     uses_up = jnp.where(crowd[pairs.person], NO_LANES, ALL_LANES)
 
-    def load(entry: Array, again: Array, taken: Array) -> _Loaded:
-        person, offer = read_at(pairs.person, entry), read_at(offers, entry + again * size)
-        return _Loaded(person, offer, read_at(taken, person), read_at(uses_up, entry), read_at(ends_turn, entry))
+    def arrive(place: _Place, taken: Array, won: Array) -> _Walk:
+        entry = place.entry
+        person, offer = read_at(pairs.person, entry), read_at(offers, entry + place.again * size)
+        loaded = _Loaded(person, offer, read_at(taken, person), read_at(uses_up, entry), read_at(ends_turn, entry))
+        return _Walk(jnp.array(place, jnp.uint32), jnp.array(loaded, jnp.uint32), taken, won)
 
-    # Each step loads the next one's values. That lets XLA compile the loop as a single CPU
-    # kernel, at 5 ns a step and not 1,000.
+    # XLA compiles the loop as a single CPU kernel, at 5 ns a step and not 1,000, only if each step loads the next
+    # one's values and has few outputs.
     def step(walk: _Walk) -> _Walk:
-        pair = walk.loaded
-        gained = pair.offer & walk.unmatched & ~pair.taken
+        place, pair = _Place(*walk.place), _Loaded(*walk.loaded)
+        gained = pair.offer & place.unmatched & ~pair.taken
         taken = write_at(walk.taken, pair.person, pair.taken | (gained & pair.uses_up))
-        won = write_at(walk.won, walk.entry + walk.again * size, gained)
-        repeat, done = pair.ends_turn & (walk.again == 0), pair.ends_turn & (walk.again == 1)
-        entry = jnp.where(repeat, walk.turn_start, walk.entry + 1)
-        again = jnp.where(pair.ends_turn, 1 - walk.again, walk.again)
-        turn_start = jnp.where(done, entry, walk.turn_start)
-        unmatched = jnp.where(done, ALL_LANES, walk.unmatched & ~gained)
-        return _Walk(entry, again, turn_start, unmatched, taken, won, load(entry, again, taken))
+        won = write_at(walk.won, place.entry + place.again * size, gained)
+        repeat, done = pair.ends_turn > place.again, (pair.ends_turn & place.again) == 1
+        entry = jnp.where(repeat, place.turn_start, place.entry + 1)
+        turn_start = jnp.where(done, entry, place.turn_start)
+        unmatched = jnp.where(done, ALL_LANES, place.unmatched & ~gained)
+        return arrive(_Place(entry, place.again ^ pair.ends_turn, turn_start, unmatched), taken, won)
 
-    zero, taken = jnp.int32(0), jnp.zeros_like(counted)
-    start = _Walk(zero, zero, zero, jnp.asarray(ALL_LANES), taken, jnp.zeros_like(offers), load(zero, zero, taken))
-    won = lax.while_loop(lambda walk: walk.entry < pairs.length, step, start).won
+    zero, length = jnp.uint32(0), pairs.length.astype(jnp.uint32)
+    start = arrive(_Place(zero, zero, zero, jnp.asarray(ALL_LANES)), jnp.zeros_like(counted), jnp.zeros_like(offers))
+    won = lax.while_loop(lambda walk: _Place(*walk.place).entry < length, step, start).won
     return won[:size] | won[size:]
