@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -19,6 +20,13 @@ check_shapes_in(f"mhad_jax.{name}" for name in KERNELS)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers and PyTorch share a GPU, if there is one.
 jax.devices()  # Before a command that runs in this process can choose the CPU for all later tests.
+gc.set_threshold(200_000)  # As the command does: tracing makes many objects and little garbage.
+
+
+def pytest_configure(config):
+    """Compiling is most of the tests' time, so workers and later runs share what has been compiled."""
+    jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="session", autouse=True)
