@@ -21,7 +21,7 @@ class Section:
     heading: str
     notes: Sequence[str]
     lead: Sequence[Table]
-    pictures: Sequence[Picture] = ()
+    pictures: Sequence["Picture"] = ()
     tables: Sequence[Table] = ()
 
 

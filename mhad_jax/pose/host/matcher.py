@@ -1,6 +1,6 @@
 """The matching of `kernels.matching`, as one walk over a list of candidate pairs.
 
-Its cost follows the pairs that could match. A step takes 5 ns on a CPU, but would be several launches
+Its cost follows the pairs that could match. A step takes 30 ns on a CPU, but would be several launches
 and a wait on an accelerator, so this runs on a CPU alone.
 """
 
@@ -68,7 +68,7 @@ def match_pairs(pairs: Pairs, counted: UInt32[Array, " G"], crowd: Bool[Array, "
         loaded = _Loaded(person, offer, read_at(taken, person), read_at(uses_up, entry), read_at(ends_turn, entry))
         return _Walk(jnp.array(place, jnp.uint32), jnp.array(loaded, jnp.uint32), taken, won)
 
-    # XLA compiles the loop as a single CPU kernel, at 5 ns a step and not 1,000, only if each step loads the next
+    # XLA compiles the loop as a single CPU kernel, at 30 ns a step and not 1,000, only if each step loads the next
     # one's values and has few outputs.
     def step(walk: _Walk) -> _Walk:
         place, pair = _Place(*walk.place), _Loaded(*walk.loaded)
